@@ -1,0 +1,26 @@
+"""Install geoseg into .venv, then run ruff, mypy and pytest. Arguments are passed to pytest."""
+
+import os
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+ENVIRONMENT = ROOT / ".venv"
+PYTHON = ENVIRONMENT / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+STEPS = [
+    ["pip", "install", "--quiet", "--constraint", "scripts/constraints.txt", "--editable", ".[dev]"],
+    ["ruff", "check", "."],
+    ["ruff", "format", "--check", "."],
+    ["mypy"],
+    ["pytest", *sys.argv[1:]],
+]
+
+if __name__ == "__main__":
+    if not PYTHON.exists():
+        venv.create(ENVIRONMENT, with_pip=True)
+    for step in STEPS:
+        print("==", *step, flush=True)
+        if status := subprocess.call([PYTHON, "-m", *step], cwd=ROOT):
+            sys.exit(status)
