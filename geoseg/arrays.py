@@ -1,0 +1,42 @@
+"""Array types and rectangles of pixels."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+
+class Box(NamedTuple):
+    """Whole pixels: rows from `top` up to `bottom`, columns from `left` up to `right`."""
+
+    top: int
+    left: int
+    bottom: int
+    right: int
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.bottom - self.top, self.right - self.left
+
+    @property
+    def ranges(self) -> tuple[tuple[int, int], tuple[int, int]]:
+        """The form that rasterio takes as a window."""
+        return (self.top, self.bottom), (self.left, self.right)
+
+    def overlap(self, other: "Box") -> "Box | None":
+        top, left = max(self.top, other.top), max(self.left, other.left)
+        bottom, right = min(self.bottom, other.bottom), min(self.right, other.right)
+        return Box(top, left, bottom, right) if top < bottom and left < right else None
+
+    def within(self, outer: "Box") -> Any:
+        """The index that cuts this box from the last two axes of an array covering `outer`."""
+        rows = slice(self.top - outer.top, self.bottom - outer.top)
+        return ..., rows, slice(self.left - outer.left, self.right - outer.left)
+
+    def tiles(self, height: int, width: int) -> Iterator["Box"]:
+        """Cut into tiles, row by row."""
+        for top in range(self.top, self.bottom, height):
+            for left in range(self.left, self.right, width):
+                yield Box(top, left, min(top + height, self.bottom), min(left + width, self.right))

@@ -1,0 +1,1 @@
+"""Graded building polygons from class pixels."""

@@ -1,0 +1,1 @@
+"""Confusion counts and the accuracy figures derived from them."""

@@ -1,0 +1,1 @@
+"""Reading imagery and writing class maps and vectors."""

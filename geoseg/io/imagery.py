@@ -1,0 +1,162 @@
+"""Imagery as a network takes it: chosen bands, 8 bits, and a mask of the pixels with data."""
+
+import threading
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from rasterio.enums import ColorInterp
+
+from geoseg.arrays import Array, Box
+from geoseg.errors import InputError
+from geoseg.io.bands import RGB, Validity, choose_bands, has_mask_band, sample_boxes, sample_overview
+from geoseg.io.grid import Grid, usable_grid
+from geoseg.io.rasters import Dataset, RasterSource, local_files
+
+_STRETCH_PERCENTILES = (0.1, 99.9)
+
+
+@dataclass(frozen=True)
+class Level:
+    """The raster itself (`overview` None) or one of its overviews."""
+
+    overview: int | None
+    height: int
+    width: int
+
+
+@dataclass(frozen=True, eq=False)
+class Imagery:
+    """How to read one raster. It holds no open file, so it can be sent to another process."""
+
+    source: RasterSource
+    files: tuple[Path, ...]
+    grid: Grid
+    levels: tuple[Level, ...]
+    tiled: bool
+    bands: tuple[int, ...]
+    channels: int
+    validity: Validity
+    palette: Array | None
+    stretch: tuple[float, float] | None = None
+
+    def to_bytes(self, values: Array) -> Array:
+        """Stored values as uint8, one plane per model input."""
+        if self.palette is not None:
+            return self.palette[:, values[0]]
+        if self.stretch:
+            low, high = self.stretch
+            scaled = (np.nan_to_num(values).clip(low, high).astype(np.float32) - low) * (255 / (high - low))
+            values = (scaled + 0.5).astype(np.uint8)
+        return values if len(values) == self.channels else np.repeat(values, self.channels, axis=0)
+
+
+def open_imagery(
+    source: RasterSource,
+    wanted: Sequence[str] = RGB,
+    bands: Sequence[int] | None = None,
+    gsd: float | None = None,
+) -> Imagery:
+    """Inspect a raster and settle how to read the bands named in `wanted` from it."""
+    with source.opened() as dataset, ExitStack() as stack:
+        grid = usable_grid(dataset, str(source), gsd)
+        chosen = choose_bands(dataset, str(source), wanted, bands)
+        dtype = dataset.dtypes[chosen[0] - 1]
+        if dtype.startswith("complex"):
+            raise InputError(f"{source}: holds complex numbers, not a picture")
+        overviews = [stack.enter_context(source.open(level)) for level in range(len(dataset.overviews(1)))]
+        palette = _palette(dataset, chosen, wanted)
+        # Overviews that lost the mask, or that may have averaged palette indexes, would mislead.
+        if palette is not None or any(has_mask_band(o) != has_mask_band(dataset) for o in overviews):
+            overviews = []
+        level = sample_overview(dataset) if overviews else None
+        sample = dataset if level is None else overviews[level]
+        imagery = Imagery(
+            source=source,
+            files=local_files(dataset),
+            grid=grid,
+            levels=(Level(None, *dataset.shape), *(Level(n, *o.shape) for n, o in enumerate(overviews))),
+            tiled=dataset.block_shapes[0][1] < dataset.width,
+            bands=tuple(chosen),
+            channels=len(wanted),
+            validity=Validity.of(dataset, sample, chosen),
+            palette=palette,
+        )
+        if dtype == "uint8" or palette is not None:
+            return imagery
+        return replace(imagery, stretch=_stretch(imagery, sample))
+
+
+def _palette(dataset: Dataset, bands: Sequence[int], wanted: Sequence[str]) -> Array | None:
+    if dataset.colorinterp[bands[0] - 1] != ColorInterp.palette or len(wanted) != len(RGB):
+        return None
+    palette = np.zeros((len(RGB), np.iinfo(dataset.dtypes[bands[0] - 1]).max + 1), np.uint8)
+    for index, colour in dataset.colormap(bands[0]).items():
+        palette[:, index] = colour[:3]
+    return palette
+
+
+def _read(imagery: Imagery, dataset: Dataset, box: Box) -> tuple[Array, Array | None]:
+    values = dataset.read(imagery.bands, window=box.ranges)
+    return values, imagery.validity.read(dataset, box, values)
+
+
+def _stretch(imagery: Imagery, sample: Dataset) -> tuple[float, float]:
+    """The stored values that become 0 and 255: one range for all bands, which keeps the colours."""
+
+    def valid_values(box: Box) -> Array:
+        values, valid = _read(imagery, sample, box)
+        values = values.ravel() if valid is None else values[:, valid].ravel()
+        return values[np.isfinite(values)]
+
+    values = np.concatenate([valid_values(box) for box in sample_boxes(sample)])
+    if not values.size:
+        # The patches can all miss a thin strip of data.
+        tiles = map(valid_values, Box(0, 0, *sample.shape).tiles(2048, 2048))
+        values = next((found for found in tiles if found.size), np.zeros(1))
+    if values.min() >= 0 and 32 < values.max() <= 255:
+        return 0.0, 255.0  # 8-bit imagery kept in a wider type
+    low, high = np.percentile(values, _STRETCH_PERCENTILES).tolist()
+    return low, high if high > low else low + max(1.0, abs(low))
+
+
+class ImageryReader:
+    """Reads `imagery` from any thread, reusing open files and what GDAL has decoded in them."""
+
+    def __init__(self, imagery: Imagery) -> None:
+        self.imagery = imagery
+        self._idle: defaultdict[int | None, list[Dataset]] = defaultdict(list)
+        # Every window of a row needs the same strips, so one shared handle decodes them only once.
+        self._turn = nullcontext() if imagery.tiled else threading.Lock()
+
+    def read(self, box: Box, overview: int | None = None) -> tuple[Array, Array | None]:
+        """uint8 pixels, and where they hold data (None if everywhere)."""
+        with self._dataset(overview) as dataset:
+            values, valid = _read(self.imagery, dataset, box)
+        return self.imagery.to_bytes(values), valid
+
+    def read_valid(self, box: Box) -> Array | None:
+        with self._dataset(None) as dataset:
+            if self.imagery.validity.needs_values:
+                return _read(self.imagery, dataset, box)[1]
+            return self.imagery.validity.read(dataset, box, None)
+
+    def close(self) -> None:
+        for datasets in self._idle.values():
+            while datasets:
+                datasets.pop().close()
+
+    @contextmanager
+    def _dataset(self, overview: int | None) -> Iterator[Dataset]:
+        with self._turn, self.imagery.source.reading():
+            try:
+                dataset = self._idle[overview].pop()
+            except IndexError:
+                dataset = self.imagery.source.open(overview)
+            try:
+                yield dataset
+            finally:
+                self._idle[overview].append(dataset)

@@ -1,0 +1,97 @@
+"""Opening rasters from disk or a URL, with errors that name the file."""
+
+import os
+import re
+import warnings
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+import rasterio
+from rasterio._err import CPLE_BaseError
+from rasterio.errors import NotGeoreferencedWarning, RasterioError
+
+from geoseg.errors import InputError
+
+PathLike = str | os.PathLike[str]
+Dataset = Any
+GDAL_ERRORS = (RasterioError, CPLE_BaseError)
+
+_CACHE_BYTES = 256 * 2**20
+_READ_OPTIONS = {
+    # Otherwise a truncated JPEG reads as grey.
+    "GDAL_ERROR_ON_LIBJPEG_WARNING": "TRUE",
+    "GDAL_HTTP_MAX_RETRY": "3",
+    "GDAL_HTTP_RETRY_DELAY": "1",
+}
+
+
+@dataclass(frozen=True)
+class RasterSource:
+    """A raster's path or URL. `str()` gives a form without credentials, for messages and tags."""
+
+    location: str = field(repr=False)
+
+    @property
+    def is_remote(self) -> bool:
+        return "://" in self.location
+
+    @property
+    def stem(self) -> str:
+        if self.is_remote:
+            return PurePosixPath(unquote(urlsplit(str(self)).path).replace("\\", "/")).stem
+        return Path(self.location).stem
+
+    def __str__(self) -> str:
+        return self.redact(self.location)
+
+    def redact(self, text: str) -> str:
+        return re.sub(r"\?[^\s']+|(?<=://)[^/@\s]*@", "", text) if self.is_remote else text
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """Set GDAL up for this source on this thread, and turn its failures into InputError."""
+        options = dict(_READ_OPTIONS)
+        if self.is_remote:
+            options["GDAL_DISABLE_READDIR_ON_OPEN"] = "EMPTY_DIR"
+        try:
+            with rasterio.Env(**{key: value for key, value in options.items() if key not in os.environ}):
+                yield
+        except GDAL_ERRORS as error:
+            reason = self.redact(str(error.__cause__ or error))
+            # Not chained: GDAL's own message holds the whole URL.
+            raise InputError(f"{self}: cannot be read as a raster: {reason}") from None
+
+    def open(self, overview: int | None = None) -> Dataset:
+        """Open the raster, or one of its overviews. Call it inside `reading()`."""
+        options = {} if overview is None else {"overview_level": overview}
+        return rasterio.open(self.location, sharing=False, **options)
+
+    @contextmanager
+    def opened(self) -> Iterator[Dataset]:
+        with _allow_no_georeferencing(), self.reading(), self.open() as dataset:
+            if not dataset.count:
+                raise InputError(f"{self}: has no raster bands of its own; export the layer as a GeoTIFF")
+            yield dataset
+
+
+def _allow_no_georeferencing() -> AbstractContextManager[None]:
+    """Silence rasterio's warning; geoseg asks for the scale itself. Not for worker threads."""
+    return warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning)
+
+
+@contextmanager
+def gdal_session() -> Iterator[None]:
+    """Process-wide settings for the length of a workflow."""
+    # GDAL's default cache is a share of the computer's memory, and a large scene would fill it.
+    options = {} if "GDAL_CACHEMAX" in os.environ else {"GDAL_CACHEMAX": _CACHE_BYTES}
+    with _allow_no_georeferencing(), rasterio.Env(**options):
+        yield
+
+
+def local_files(dataset: Dataset) -> tuple[Path, ...]:
+    """The files a raster is made of, with sidecars and a VRT's sources."""
+    return tuple(Path(name) for name in dataset.files if not name.startswith("/vsi"))

@@ -1,0 +1,87 @@
+"""Outputs that appear complete or not at all."""
+
+import shutil
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from geoseg.errors import InputError, OutputError
+from geoseg.io.rasters import GDAL_ERRORS
+
+# Left from an earlier file of the same name, these would be read as part of the new one.
+_SIDECARS = (".aux.xml", ".ovr", "-wal", "-shm", "-journal")
+
+
+def file_ids(paths: Sequence[Path]) -> set[tuple[int, int]]:
+    """Identities that hold through links and letter case, for the paths that exist."""
+    statuses = [path.stat() for path in paths if path.exists()]
+    return {(status.st_dev, status.st_ino) for status in statuses}
+
+
+def check_outputs(outputs: Sequence[Path], inputs: Collection[tuple[int, int]], overwrite: bool) -> None:
+    """Refuse outputs that would replace an input (see `file_ids`), or any file without `overwrite`."""
+    for path in outputs:
+        if any(identity in inputs for identity in file_ids([path])):
+            raise InputError(f"{path} is an input, and inputs are never overwritten. Choose another -o.")
+        if path.is_dir():
+            raise InputError(f"{path} is a folder. Choose another -o.")
+        if path.exists() and not overwrite:
+            raise InputError(f"{path} already exists. Give --overwrite to replace it, or another -o.")
+
+
+@contextmanager
+def work_folder(output: Path, suffix: str = "") -> Iterator[Path]:
+    """Yield an empty scratch folder, inside a locked work folder beside `output`.
+
+    The scratch folder is always removed, and the work folder too unless something else was put in it.
+    """
+    work = output.with_name(f"{output.name.removesuffix(suffix)}.geoseg-work")
+    scratch, lock = work / "scratch", FileLock(work / "lock", blocking=False)
+    try:
+        work.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+        try:
+            shutil.rmtree(scratch, ignore_errors=True)  # left by a killed run
+            scratch.mkdir()
+            yield scratch
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+            lock.release()
+            with suppress(OSError):
+                Path(lock.lock_file).unlink(missing_ok=True)
+                work.rmdir()
+    except Timeout as error:
+        raise OutputError(f"another geoseg run is writing {output}") from error
+    except (OSError, *GDAL_ERRORS) as error:
+        raise OutputError(f"cannot write {output}: {error.__cause__ or error}") from error
+
+
+@contextmanager
+def staged(outputs: Sequence[Path], overwrite: bool) -> Iterator[list[Path]]:
+    """Yield a draft path for each output, and move them all into place on success."""
+    # The last output is the one that predict and vectorize have in common.
+    with work_folder(outputs[-1], outputs[-1].suffix) as scratch:
+        drafts = [scratch / path.name for path in outputs]
+        yield drafts
+        # Another run may have finished since the caller checked.
+        check_outputs(outputs, (), overwrite)
+        publish(drafts, outputs, scratch)
+
+
+def publish(drafts: Sequence[Path], outputs: Sequence[Path], scratch: Path) -> None:
+    """Move old files aside and new ones in, undoing it all if any move fails."""
+    replaced = scratch / "replaced"
+    replaced.mkdir()
+    earlier = [path.with_name(path.name + suffix) for path in outputs for suffix in ("", *_SIDECARS)]
+    moves = [(path, replaced / path.name) for path in earlier if path.exists()]
+    done = []
+    try:
+        for origin, target in [*moves, *zip(drafts, outputs, strict=True)]:
+            origin.replace(target)
+            done.append((origin, target))
+    except BaseException:
+        for origin, target in reversed(done):
+            target.replace(origin)
+        raise

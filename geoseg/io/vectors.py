@@ -1,0 +1,64 @@
+"""Reading polygons, and streaming them into a GeoPackage."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import fiona
+from fiona._err import CPLE_BaseError
+from fiona.errors import FionaError
+from rasterio.crs import CRS
+from shapely import Polygon
+
+from geoseg.errors import InputError, OutputError
+
+Feature = tuple[Polygon, Mapping[str, Any]]
+
+
+@contextmanager
+def write_polygons(
+    path: Path, layer: str, crs: CRS | None, fields: Mapping[str, str]
+) -> Iterator[Callable[[Iterable[Feature]], None]]:
+    """Yield a function that appends features to a new layer. `fields` maps names to Fiona types."""
+    schema = {"geometry": "Polygon", "properties": dict(fields)}
+    wkt = crs.to_wkt() if crs else None
+    try:
+        with fiona.open(path, "w", driver="GPKG", layer=layer, schema=schema, crs_wkt=wkt) as collection:
+            yield lambda features: collection.writerecords(map(_record, features))
+    except (FionaError, CPLE_BaseError) as error:
+        raise OutputError(f"cannot write {path.name}: {error}") from error
+
+
+def _record(feature: Feature) -> Any:
+    polygon, properties = feature
+    geometry = fiona.Geometry(**polygon.__geo_interface__)
+    return fiona.Feature(geometry=geometry, properties=fiona.Properties(**properties))
+
+
+def read_polygons(path: Path) -> Any:
+    """A file's polygons as a GeoDataFrame: valid, two-dimensional, and without empty features."""
+    import geopandas  # slow to import, and predict does not need it
+
+    try:
+        layers = geopandas.list_layers(path).dropna()
+        names = list(layers.name[~layers.geometry_type.str.contains("Point|Line")])
+        if len(names) != 1:
+            found = f"{len(names)} polygon layers" + (f" ({', '.join(names)})" if names else "")
+            raise InputError(f"{path}: has {found}; save the one to use as a file of its own")
+        frame = geopandas.read_file(path, layer=names[0])
+    # pyogrio's errors are all RuntimeErrors.
+    except (RuntimeError, OSError, UnicodeError) as error:
+        raise InputError(f"{path}: cannot be read as a vector file: {error}") from error
+    frame = frame[~frame.geometry.isna()]
+    frame = frame.set_geometry(frame.geometry.force_2d().make_valid(method="structure", keep_collapsed=False))
+    return frame[~frame.geometry.is_empty & frame.geom_type.str.contains("Polygon")]
+
+
+def find_field(names: Iterable[str], wanted: str, source: object) -> str:
+    """The field called `wanted`, in any letter case."""
+    names = [name for name in names if name != "geometry"]
+    matches = [name for name in names if name == wanted] or [n for n in names if n.lower() == wanted.lower()]
+    if not matches:
+        raise InputError(f"{source}: has no field '{wanted}'. Its fields are: {', '.join(names) or 'none'}")
+    return matches[0]
