@@ -1,0 +1,1 @@
+"""Sliding-window inference, block by block."""

@@ -1,0 +1,130 @@
+"""Where the windows and blocks of a scene lie.
+
+Windows lie on one grid for the whole scene. Along an axis, each has a *span* where its scores count,
+and neighbouring spans share a ramp over which one fades into the other. A block is a rectangle of
+windows. It decides the pixels from its own first ramp up to the next block's, so the only scores it
+lacks are the trailing ramps of the blocks above it and to its left.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise, product
+
+import numpy as np
+
+from geoseg.arrays import Array, Box
+from geoseg.io.grid import Grid
+from geoseg.models.model import WINDOW_STEP, Model
+
+Index = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Axis:
+    """The windows along one axis. Window i starts at `starts[i]`, and its ramp up at `cuts[i]`."""
+
+    window: int
+    ramp: int
+    starts: tuple[int, ...]
+    cuts: tuple[int, ...]
+
+    @classmethod
+    def plan(cls, size: int, window: int, ramp: int, fixed_window: bool) -> "Axis":
+        count = max(1, math.ceil((size - ramp) / (window - ramp)))
+        if not fixed_window:
+            # The smallest windows that still cover the axis waste the least work.
+            window = math.ceil((size + (count - 1) * ramp) / count / WINDOW_STEP) * WINDOW_STEP
+        starts = [index * (size - window) // max(1, count - 1) for index in range(count)]
+        cuts = [(before + window + start - ramp) // 2 for before, start in pairwise(starts)]
+        return cls(window, ramp, tuple(starts), (0, *cuts, size))
+
+    def reads(self, index: int) -> tuple[int, int]:
+        return self.starts[index], min(self.starts[index] + self.window, self.cuts[-1])
+
+    def span(self, index: int) -> tuple[int, int]:
+        return self.cuts[index], min(self.cuts[index + 1] + self.ramp, self.cuts[-1])
+
+    def weights(self, index: int) -> Array:
+        """Weights over the span. At every pixel, those of all windows sum to one."""
+        start, stop = self.span(index)
+        weights = np.ones(stop - start, np.float32)
+        rising = (np.arange(self.ramp) + 0.5) / max(1, self.ramp)
+        if index > 0:
+            weights[: self.ramp] = rising
+        if index < len(self.starts) - 1:
+            weights[len(weights) - self.ramp :] = 1 - rising
+        return weights
+
+
+@dataclass(frozen=True)
+class Block:
+    """`box` is what the block decides. `extent` adds the row and column before it, for interpolation."""
+
+    index: Index
+    windows: tuple[Index, ...]
+    box: Box
+
+    @property
+    def extent(self) -> Box:
+        return self.box._replace(top=max(0, self.box.top - 1), left=max(0, self.box.left - 1))
+
+
+@dataclass(frozen=True)
+class Plan:
+    rows: Axis
+    columns: Axis
+    windows_per_side: int = 1
+
+    @classmethod
+    def of(cls, grid: Grid, model: Model) -> "Plan":
+        sides = zip(grid.box.shape, model.window, strict=True)
+        rows, columns = (Axis.plan(size, side, 2 * model.margin, model.fixed_window) for size, side in sides)
+        return cls(rows, columns)
+
+    @property
+    def window_shape(self) -> tuple[int, int]:
+        return self.rows.window, self.columns.window
+
+    @property
+    def window_count(self) -> int:
+        return len(self.rows.starts) * len(self.columns.starts)
+
+    def reads(self, window: Index) -> Box:
+        """The pixels that a window sees. Only a scene smaller than a window does not fill it."""
+        return _box(self.rows.reads(window[0]), self.columns.reads(window[1]))
+
+    def span(self, window: Index) -> Box:
+        return _box(self.rows.span(window[0]), self.columns.span(window[1]))
+
+    def weights(self, window: Index) -> Array:
+        return np.outer(self.rows.weights(window[0]), self.columns.weights(window[1]))
+
+    def blocks(self) -> Iterator[Block]:
+        """All blocks, in reading order."""
+        rows, columns = self._block_counts
+        return map(self._block, product(range(rows), range(columns)))
+
+    def neighbours(self, block: Block, step: int) -> list[Block]:
+        """The blocks that `block` takes scores from (`step` -1), or gives scores to (`step` 1)."""
+        (row, column), (rows, columns) = block.index, self._block_counts
+        indexes = (row + step, column + step), (row + step, column), (row, column + step)
+        return [self._block((r, c)) for r, c in indexes if 0 <= r < rows and 0 <= c < columns]
+
+    @property
+    def _block_counts(self) -> list[int]:
+        return [math.ceil(len(axis.starts) / self.windows_per_side) for axis in (self.rows, self.columns)]
+
+    def _block(self, index: Index) -> Block:
+        side = self.windows_per_side
+        rows = range(len(self.rows.starts))[index[0] * side : (index[0] + 1) * side]
+        columns = range(len(self.columns.starts))[index[1] * side : (index[1] + 1) * side]
+        row_cuts, column_cuts = self.rows.cuts, self.columns.cuts
+        box = Box(
+            row_cuts[rows.start], column_cuts[columns.start], row_cuts[rows.stop], column_cuts[columns.stop]
+        )
+        return Block(index, tuple(product(rows, columns)), box)
+
+
+def _box(rows: tuple[int, int], columns: tuple[int, int]) -> Box:
+    return Box(rows[0], columns[0], rows[1], columns[1])

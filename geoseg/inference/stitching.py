@@ -1,0 +1,68 @@
+"""Blending the windows' scores over one block."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from geoseg.arrays import Array, Box
+from geoseg.errors import GeosegError
+from geoseg.inference.handover import Handover
+from geoseg.inference.plan import Block
+from geoseg.inference.runtime import DeviceArray, Runtime
+from geoseg.inference.windows import Patch, WindowScorer
+from geoseg.models.model import Model
+
+
+@dataclass(frozen=True)
+class Stitched:
+    """Blended scores over `box`, with each pixel's best channel and whether it has data."""
+
+    box: Box
+    winners: Array
+    valid: Array
+    scores: DeviceArray
+    runtime: Runtime
+    model: Model
+
+    def scores_at(self, rows: Array, columns: Array) -> Array:
+        """Scores (channels, n) at positions in this block's arrays. Only these leave the device."""
+        positions = self.runtime.to_device(rows * self.box.shape[1] + columns)
+        return self.runtime.to_host(self.scores.reshape(len(self.scores), -1)[:, positions])
+
+    def probabilities_at(self, rows: Array, columns: Array) -> Array:
+        scores = np.ascontiguousarray(self.scores_at(rows, columns))
+        if not self.model.outputs_probabilities:
+            exponentials = np.exp(scores - scores.max(axis=0))
+            scores = exponentials / exponentials.sum(axis=0)
+        elif self.model.threshold is not None:
+            scores[0] = 1 - scores[1]
+        return scores
+
+
+def gather_patches(block: Block, scorer: WindowScorer, handover: Handover | None) -> list[Patch]:
+    """The patches of every window that reaches into the block."""
+    patches = handover.give(block, scorer.score) if handover else scorer.score(block.windows)
+    for earlier in scorer.plan.neighbours(block, -1):
+        given = handover.take(earlier, block) if handover else None
+        if given is None:
+            given = scorer.score([w for w in earlier.windows if scorer.plan.span(w).overlap(block.extent)])
+        patches += given
+    return patches
+
+
+def stitch(box: Box, patches: list[Patch], runtime: Runtime, model: Model) -> Stitched:
+    scores = runtime.zeros((len(model.scheme.classes), *box.shape))
+    valid = np.zeros(box.shape, bool)
+    if model.threshold is not None:
+        scores[0] = model.threshold
+    # Always in the same order, so that rounding does not depend on the block size.
+    for patch in sorted(patches, key=lambda patch: patch.window):
+        if shared := patch.box.overlap(box):
+            here, there = shared.within(box), shared.within(patch.box)
+            scores[-model.output_channels :][here] += patch.scores[there]
+            valid[here] = True if patch.valid is None else patch.valid[there]
+    winners, finite = runtime.argmax(scores)
+    if not finite:
+        advice = "" if runtime.device == "cpu" else " It may overflow in half precision: try --device cpu."
+        raise GeosegError(f"the model '{model.name}' gave scores that are not numbers.{advice}")
+    return Stitched(box, winners, valid, scores, runtime, model)

@@ -1,0 +1,1 @@
+"""Model folders, foreign model files and network architectures."""

@@ -1,0 +1,84 @@
+"""Everything needed to run a model, wherever it came from."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from geoseg.schemes import Scheme
+
+WINDOW_STEP = 32
+MAX_WINDOW = 4096
+
+# Mean and deviation of pixel values scaled to 0..1.
+NORMALISATIONS = {
+    "imagenet": ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
+    "0..1": ((0.0,), (1.0,)),
+    "-1..1": ((0.5,), (0.5,)),
+    "0..255": ((0.0,), (1 / 255,)),
+}
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """A name in the architecture registry, and the options that its constructor takes."""
+
+    name: str
+    options: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Card:
+    """What a person should know before trusting a model."""
+
+    description: str | None = None
+    training_data: str | None = None
+    scores: Mapping[str, float] = field(default_factory=dict)
+    limits: str | None = None
+    licence: str | None = None
+
+
+@dataclass(frozen=True)
+class Model:
+    """A network and how to feed it: `(pixels / 255 - mean) / std`, at `gsd` metres per pixel.
+
+    With `gsd` None it runs on the imagery's own pixels. `window` is the largest window (rows, columns),
+    or the only one if `fixed_window`. Windows overlap by twice the `margin`. A network with one output
+    channel has a `threshold`, above which a pixel is of the scheme's second class.
+    """
+
+    name: str
+    scheme: Scheme
+    bands: tuple[str, ...]
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    gsd: float | None
+    window: tuple[int, int]
+    margin: int
+    fixed_window: bool = False
+    outputs_probabilities: bool = False
+    threshold: float | None = None
+    architecture: Architecture | None = None
+    weights: Path | None = None
+    graph: Path | None = None
+    card: Card = field(default_factory=Card)
+
+    def __post_init__(self) -> None:
+        if not len(self.mean) == len(self.std) == len(self.bands):
+            raise ValueError(f"it takes {len(self.bands)} bands, so it needs as many means and deviations")
+        if not all(map(math.isfinite, self.mean + self.std)) or min(self.std) <= 0:
+            raise ValueError("its means must be finite and its deviations positive")
+        if self.gsd is not None and not 0 < self.gsd < math.inf:
+            raise ValueError(f"its resolution must be a positive number of metres, not {self.gsd}")
+        for side in self.window:
+            if not WINDOW_STEP <= side <= MAX_WINDOW:
+                raise ValueError(f"its window must be from {WINDOW_STEP} to {MAX_WINDOW} px, not {side}")
+            if side % WINDOW_STEP and not self.fixed_window:
+                raise ValueError(f"its window must be a multiple of {WINDOW_STEP} px, not {side}")
+        if not 0 <= self.margin <= min(self.window) // 8:
+            raise ValueError(f"its margin must be from 0 to an eighth of its window, not {self.margin}")
+
+    @property
+    def output_channels(self) -> int:
+        return len(self.scheme.classes) if self.threshold is None else 1
