@@ -1,0 +1,22 @@
+"""The command group."""
+
+import click
+
+import geoseg
+from geoseg_cli.export import export
+from geoseg_cli.info import info
+from geoseg_cli.predict import predict
+from geoseg_cli.train import train
+from geoseg_cli.vectorize import vectorize
+
+
+@click.group(
+    commands=[predict, vectorize, train, export, info],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+@click.version_option(geoseg.__version__, prog_name="geoseg")
+def main() -> None:
+    """Map damaged buildings in drone and satellite imagery.
+
+    Start with: geoseg predict scene.tif
+    """

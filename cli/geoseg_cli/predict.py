@@ -1,0 +1,67 @@
+"""`geoseg predict`."""
+
+from typing import Any
+
+import click
+
+import geoseg
+from geoseg import defaults
+from geoseg_cli import display, options
+
+
+@click.command()
+@click.argument("rasters", nargs=-1, required=True, metavar="RASTER...")
+@click.option("-o", "--output", default=".", metavar="DIR", help="Folder for the outputs.  [default: here]")
+@click.option(
+    "--model",
+    default=defaults.MODEL,
+    show_default=True,
+    metavar="NAME|FOLDER|FILE.onnx",
+    help="A bundled model, a geoseg or segmentation-models-pytorch folder, or an ONNX segmenter.",
+)
+@options.gsd
+@options.bands
+@options.device
+@options.min_area
+@options.overwrite
+@options.about_the_model
+@options.as_json
+@options.quiet
+def predict(rasters: tuple[str, ...], as_json: bool, quiet: bool, **settings: Any) -> None:
+    """Map buildings and their damage in imagery.
+
+    For each RASTER, a file or a URL, writes NAME_classes.tif (a class map) and NAME_damage.gpkg
+    (building polygons with damage grades).
+    """
+    failures = []
+    with display.running(quiet) as progress:
+        try:
+            results = geoseg.predict(rasters, progress=progress, **settings)
+        except geoseg.BatchError as error:
+            results, failures = error.results, error.failures
+    if as_json:
+        failed = [{"raster": raster, "error": str(error)} for raster, error in failures]
+        display.echo_json({"results": results, "failures": failed})
+    elif results:
+        for result in results:
+            _echo_summary(result)
+        if results[0].model_limits:
+            click.echo(f"Note: {results[0].model_limits}")
+    if failures:
+        display.fail([error for _, error in failures])
+
+
+def _echo_summary(result: "geoseg.Prediction") -> None:
+    scale = "its own pixel size" if result.assessed_gsd is None else f"{result.assessed_gsd:.3g} m per pixel"
+    if result.assessed_gsd != result.input_gsd:
+        scale += f" (the imagery is {result.input_gsd:.3g} m)"
+    click.echo(f"{click.format_filename(result.raster)}")
+    click.echo(f"  Assessed at {scale} by {result.model} on {result.device}, in {result.seconds:.1f} s")
+    if result.stretch:
+        click.echo("  Values from {:g} to {:g} were scaled to 8 bits".format(*result.stretch))
+    if result.nodata_share >= 0.0005:
+        click.echo(f"  No data in {result.nodata_share:.1%} of the raster")
+    if result.counts:
+        display.echo_counts(result.counts)
+    for path in filter(None, (result.class_map, result.buildings)):
+        click.echo(f"  Wrote {click.format_filename(path)}")

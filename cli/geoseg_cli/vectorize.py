@@ -1,0 +1,29 @@
+"""`geoseg vectorize`."""
+
+from typing import Any
+
+import click
+
+import geoseg
+from geoseg_cli import display, options
+
+
+@click.command()
+@click.argument("class_map", metavar="CLASSES.tif")
+@click.option("-o", "--output", metavar="FILE", help="The GeoPackage to write.  [default: NAME_damage.gpkg]")
+@options.classes
+@options.gsd
+@options.min_area
+@options.overwrite
+@options.as_json
+@options.quiet
+def vectorize(class_map: str, as_json: bool, quiet: bool, **settings: Any) -> None:
+    """Turn a class map into graded building polygons."""
+    with display.running(quiet) as progress:
+        result = geoseg.vectorize(class_map, progress=progress, **settings)
+    if as_json:
+        display.echo_json(result)
+        return
+    click.echo(click.format_filename(result.class_map))
+    display.echo_counts(result.counts)
+    click.echo(f"  Wrote {click.format_filename(result.buildings)}")

@@ -1,0 +1,107 @@
+"""Running a task with Lightning, in this process or across several."""
+
+import logging
+import multiprocessing
+import threading
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+import lightning
+import torch
+from lightning.fabric.plugins.environments.lightning import LightningEnvironment
+from torch.multiprocessing.spawn import ProcessException
+
+from geoseg.errors import GeosegError, InputError
+from geoseg.inference.torch_runtime import is_available
+from geoseg.training.history import Record
+from geoseg.training.task import Job, SegmentationTask
+
+Report = Callable[[tuple[int, Record | None]], None]
+
+
+def training_device(device: str, devices: int) -> str:
+    if device == "auto":
+        device = next((gpu for gpu in ("cuda", "mps") if is_available(gpu)), "cpu")
+    elif device != "cpu" and not is_available(device):
+        raise InputError(f"--device {device}: torch finds no such device here. Use --device cpu.")
+    most = {"cuda": torch.cuda.device_count(), "mps": 1}.get(device, multiprocessing.cpu_count())
+    if not 1 <= devices <= max(most, 2 if device == "cpu" else 1):
+        raise InputError(f"--devices must be from 1 to {most} on {device} here, not {devices}")
+    return device
+
+
+def fit(network: torch.nn.Module, job: Job, device: str, devices: int, nodes: int, report: Report) -> None:
+    """Train to the recipe's last step. The results are then in the job's checkpoint."""
+    parallel = devices * nodes > 1
+    with _quiet(), _across_processes(report) if parallel else nullcontext(report) as reporter:
+        task = SegmentationTask(network, job, reporter)
+        if task.step == job.recipe.steps:
+            return
+        trainer = lightning.Trainer(
+            accelerator=device,
+            devices=devices,
+            num_nodes=nodes,
+            strategy="ddp_spawn" if parallel else "auto",
+            plugins=[LightningEnvironment()],
+            precision=_precision(device, job.recipe.precision),
+            max_epochs=1,
+            use_distributed_sampler=False,
+            barebones=True,
+            default_root_dir=job.checkpoint.parent,
+        )
+        try:
+            trainer.fit(task)
+        except torch.OutOfMemoryError as error:
+            raise GeosegError(
+                "the GPU ran out of memory. Lower --batch-size or the recipe's crop."
+            ) from error
+        except ProcessException as error:
+            raise GeosegError(f"a training process failed: {str(error).strip().splitlines()[-1]}") from error
+        except SystemExit:
+            # Lightning turns Ctrl-C and SIGTERM into an exit, which a caller could not tell from success.
+            raise KeyboardInterrupt from None
+
+
+def _precision(device: str, wanted: str) -> Any:
+    """Mixed precision where the hardware has it; emulated, it is slower than float32."""
+    if wanted == "auto" and device == "cuda":
+        return "bf16-mixed" if torch.cuda.is_bf16_supported(including_emulation=False) else "16-mixed"
+    if wanted == "auto" and device == "cpu" and torch.cpu._is_avx512_bf16_supported():
+        return "bf16-mixed"
+    return "32-true"
+
+
+@contextmanager
+def _across_processes(report: Report) -> Iterator[Report]:
+    """A stand-in for `report` that can be sent to other processes."""
+    queue: Any = multiprocessing.get_context("spawn").SimpleQueue()
+
+    def relay() -> None:
+        while message := queue.get():
+            report(message)
+
+    thread = threading.Thread(target=relay, daemon=True)
+    thread.start()
+    try:
+        yield queue.put
+    finally:
+        queue.put(None)
+        thread.join()
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """Lightning's tips and warnings are about settings that geoseg's users do not have."""
+    loggers = [logging.getLogger(name) for name in ("lightning.pytorch", "lightning.fabric")]
+    levels = [logger.level for logger in loggers]
+    for logger in loggers:
+        logger.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module="lightning")
+            yield
+    finally:
+        for logger, level in zip(loggers, levels, strict=True):
+            logger.setLevel(level)

@@ -1,0 +1,96 @@
+"""Keeping ground apart for validation when the data has no validation split."""
+
+import hashlib
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import shapely
+from rasterio import warp
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from geoseg.arrays import Array, Box
+from geoseg.errors import InputError
+from geoseg.training.labels import box_around, corners_on
+from geoseg.training.scenes import Scene
+
+_ENOUGH_PLACES = 8
+_PHASE = re.compile(r"[_-](pre|post)([_-]disaster)?$", re.IGNORECASE)
+
+
+def hold_out(scenes: Sequence[Scene], share: float) -> tuple[list[Scene], list[Scene]]:
+    """Training and validation scenes with no ground in common.
+
+    With many places, whole places are held out. With few, a strip of each is.
+    """
+    places = _places(scenes)
+    train: list[Scene] = []
+    validation: list[Scene] = []
+    if len(places) >= _ENOUGH_PLACES:
+        # By name and not by seed, so that runs on the same data can be compared.
+        places.sort(key=lambda place: hashlib.sha256(place[0].sample.image.stem.encode()).digest())
+        for place in places:
+            wanted = len(validation) < share * len(scenes)
+            fits = len(validation) + len(place) <= max(2 * share * len(scenes), 2)
+            (validation if wanted and fits else train).extend(place)
+    if not validation:
+        train = []
+        for place in places:
+            strip = _strip(place[0], share)
+            for scene in place:
+                part = _same_ground(strip, place[0], scene)
+                train.append(replace(scene, hidden=part))
+                validation += [replace(scene, box=part)] if part else []
+    if not validation:
+        raise InputError("the labelled area is too small to keep a part for validation; label a larger one")
+    return train, validation
+
+
+def _places(scenes: Sequence[Scene]) -> list[list[Scene]]:
+    """Group scenes that overlap on the ground, or whose names differ only by pre and post."""
+    footprints = np.array([_footprint(scene) for scene in scenes], dtype=object)
+    first, second = shapely.STRtree(footprints).query(footprints, predicate="intersects")
+    shared = shapely.area(shapely.intersection(footprints[first], footprints[second]))
+    overlapping = shared > 0.002 * shapely.area(footprints[first])
+    links = list(zip(first[overlapping], second[overlapping], strict=True))
+    by_name: dict[object, int] = {}
+    for index, scene in enumerate(scenes):
+        name = scene.sample.image.parent, _PHASE.sub("", scene.sample.image.stem)
+        links.append((by_name.setdefault(name, index), index))
+    graph = coo_array((np.ones(len(links)), tuple(np.array(links).T)), shape=(len(scenes),) * 2)
+    places = defaultdict(list)
+    for scene, place in zip(scenes, connected_components(graph, directed=False)[1], strict=True):
+        places[place].append(scene)
+    return list(places.values())
+
+
+def _footprint(scene: Scene) -> shapely.Polygon | None:
+    grid = scene.grid
+    if not (grid.crs and (grid.crs.is_geographic or grid.crs.is_projected)):
+        return None
+    x, y = grid.to_crs_coordinates(corners_on(grid, scene.box, grid)).T
+    longitudes, latitudes = warp.transform(grid.crs, "EPSG:4326", x, y)
+    return shapely.Polygon(zip(np.unwrap(longitudes, period=360), latitudes, strict=True))
+
+
+def _strip(scene: Scene, share: float) -> Box | None:
+    """The end of the scene's longer side that holds about `share` of its rarer classes."""
+    assert scene.cell_counts is not None
+    totals = scene.cell_counts.sum(axis=0)
+    mass: Array = scene.cell_counts[:, totals < totals.max()].sum(axis=1) + 1e-3
+    wide = scene.box.shape[1] > scene.box.shape[0]
+    starts = np.array([cell.left if wide else cell.top for cell in scene.cells])
+    cuts = np.unique(starts)[1:]
+    if not cuts.size:
+        return None
+    cut = int(min(cuts, key=lambda cut: abs(mass[starts >= cut].sum() / mass.sum() - share)))
+    return scene.box._replace(left=cut) if wide else scene.box._replace(top=cut)
+
+
+def _same_ground(strip: Box | None, origin: Scene, scene: Scene) -> Box | None:
+    if strip is None or scene is origin or not (origin.grid.crs and scene.grid.crs):
+        return strip and strip.overlap(scene.box)
+    return box_around(corners_on(origin.grid, strip, scene.grid).round(3), scene.grid).overlap(scene.box)

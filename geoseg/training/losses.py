@@ -1,0 +1,42 @@
+"""Cross-entropy and Dice over the labelled pixels."""
+
+import torch
+
+from geoseg.schemes import Scheme
+from geoseg.training.recipes import Recipe
+
+# Keeps Dice calm for a class with few pixels in the batch.
+_DICE_SMOOTHING = 50
+
+
+def segmentation_loss(
+    logits: torch.Tensor, labels: torch.Tensor, gaps: torch.Tensor, scheme: Scheme, recipe: Recipe
+) -> torch.Tensor:
+    """Pixels whose label is no channel add nothing, to the loss or to its gradient."""
+    classes = logits.shape[1]
+    known = (labels < classes).float()
+    weights = known
+    if recipe.gap_weight and scheme.background is not None:
+        labels = torch.where(gaps & (labels < classes), scheme.background, labels)
+        weights = known * (1 + recipe.gap_weight * gaps)
+    truth = (labels[:, None] == torch.arange(classes, device=labels.device)[:, None, None]).float()
+    # Channels-last, with so few channels, makes every step below several times slower.
+    log_probabilities = logits.contiguous().float().log_softmax(1)
+    loss = -((truth * log_probabilities).sum(1) * weights).sum() / known.sum().clamp(min=1)
+    if not recipe.dice:
+        return loss
+    probabilities = log_probabilities.exp() * known[:, None]
+    objects = [channel for channel in range(classes) if channel != scheme.background]
+    dice = _dice(probabilities, truth)[objects].mean()
+    if len(scheme.grade_channels) > 1:
+        # Finding a building counts even when its grade is wrong.
+        is_grade = logits.new_tensor([entry.building for entry in scheme.classes], dtype=torch.float32)[
+            :, None, None
+        ]
+        dice = dice + _dice(*((maps * is_grade).sum(1, keepdim=True) for maps in (probabilities, truth)))[0]
+    return loss + recipe.dice * dice
+
+
+def _dice(probabilities: torch.Tensor, truth: torch.Tensor) -> torch.Tensor:
+    hits, sizes = (probabilities * truth).sum((0, 2, 3)), (probabilities + truth).sum((0, 2, 3))
+    return 1 - (2 * hits + _DICE_SMOOTHING) / (sizes + _DICE_SMOOTHING)

@@ -1,0 +1,131 @@
+"""The network that a run starts from, and the model that it will become."""
+
+import logging
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+
+from geoseg.errors import InputError
+from geoseg.models.encoders import load_pretrained
+from geoseg.models.foreign import ForeignModel
+from geoseg.models.loading import ModelOptions, find_model, load_model
+from geoseg.models.model import NORMALISATIONS, Architecture, Model
+from geoseg.models.networks import FREE_SIZE_ARCHITECTURES, build_network, load_network, new_architecture
+from geoseg.training.corpus import Corpus
+from geoseg.training.recipes import Recipe
+
+logger = logging.getLogger(__name__)
+
+_MARGIN = 16
+_DEFAULT_ARCHITECTURE = "swift"
+
+
+def initial_model(recipe: Recipe) -> Model | None:
+    if recipe.init is None:
+        return None
+    found = find_model(recipe.init)
+    if found is None or found.weights is None:
+        raise InputError(f"--init {recipe.init}: give a bundled model's name or a model folder")
+    if isinstance(found, ForeignModel):
+        # Training settles the classes, the scale and the normalisation anew.
+        unnamed = [f"class-{n}" for n in range(max(2, found.output_channels or 0))]
+        return load_model(
+            recipe.init, ModelOptions(unnamed, "native", "imagenet" if found.input_channels == 3 else "-1..1")
+        )
+    return found
+
+
+def architecture_for(recipe: Recipe, initial: Model | None) -> Architecture:
+    """The recipe's choice, completed from the initial model."""
+    inherited = initial.architecture if initial else None
+    if inherited and recipe.arch in (None, inherited.name) and not recipe.encoder:
+        return replace(inherited, options={**inherited.options, **recipe.arch_options})
+    name = recipe.arch or (inherited.name if inherited else _DEFAULT_ARCHITECTURE)
+    encoder = recipe.encoder or (
+        inherited.options.get("encoder_name") if inherited and name != "enet" else None
+    )
+    return new_architecture(name, encoder, recipe.arch_options)
+
+
+def planned_model(
+    output: Path, architecture: Architecture, corpus: Corpus, recipe: Recipe, initial: Model | None
+) -> Model:
+    bands = len(corpus.bands)
+    mean, std = NORMALISATIONS["imagenet"] if bands == 3 else ((0.45,) * bands, (0.225,) * bands)
+    # These networks pool or attend over the whole window, so they work best at the size they saw.
+    fixed = architecture.name not in FREE_SIZE_ARCHITECTURES or recipe.resize is not None
+    window = recipe.crop if fixed else recipe.window
+    sizes = {"in_channels": bands, "classes": len(corpus.scheme.classes)}
+    try:
+        return Model(
+            name=output.name,
+            scheme=corpus.scheme,
+            bands=corpus.bands,
+            mean=initial.mean if initial else mean,
+            std=initial.std if initial else std,
+            gsd=corpus.gsd,
+            window=(window, window),
+            margin=min(_MARGIN, window // 8),
+            fixed_window=fixed,
+            architecture=replace(architecture, options={**architecture.options, **sizes}),
+        )
+    except ValueError as error:
+        raise InputError(f"the recipe gives no valid model: {error}") from error
+
+
+def starting_network(
+    model: Model, recipe: Recipe, initial: Model | None, resuming: bool
+) -> tuple[torch.nn.Module, bool]:
+    """The network with its first weights, and whether those already map the model's classes."""
+    assert model.architecture is not None
+    torch.manual_seed(recipe.seed)
+    network, complete = build_network(model.architecture), False
+    encoder = model.architecture.options.get("encoder_name")
+    if initial:
+        complete = _copy_weights(network, model, initial)
+    elif encoder and recipe.pretrained and not resuming:
+        load_pretrained(network.encoder, encoder, len(model.bands))
+    _freeze(network, model, recipe.freeze_stride)
+    return network, complete
+
+
+def _copy_weights(network: torch.nn.Module, model: Model, initial: Model) -> bool:
+    assert model.architecture is not None and initial.architecture is not None
+    own, given = network.state_dict(), load_network(initial).state_dict()
+    same_network = model.architecture.name == initial.architecture.name
+    same_classes = model.scheme.names == initial.scheme.names
+
+    def carries_over(name: str) -> bool:
+        wanted = name.startswith("encoder.") or (
+            same_network and (same_classes or "segmentation_head" not in name)
+        )
+        return wanted and name in given and given[name].shape == own[name].shape
+
+    missing = [name for name in own if not carries_over(name)]
+    if len(missing) == len(own) or any(name.startswith("encoder.") for name in missing):
+        raise InputError(
+            f"--init {initial.name}: its encoder is not the one asked for, so its weights do not fit"
+        )
+    network.load_state_dict({name: given[name] for name in own if carries_over(name)}, strict=False)
+    if missing:
+        fresh = "classifier starts" if same_network else "decoder and classifier start"
+        logger.info("Starting from %s. The %s afresh.", initial.name, fresh)
+    return not missing
+
+
+def _freeze(network: torch.nn.Module, model: Model, stride: int) -> None:
+    """Freeze the encoder up to `stride`, and layers that never run, whose gradients DDP would wait for."""
+    blank = torch.zeros(1, len(model.bands), *(model.window if model.fixed_window else (64, 64)))
+
+    def needed_for(output: torch.Tensor) -> list[bool]:
+        return [g is not None for g in torch.autograd.grad(output.sum(), weights, allow_unused=True)]
+
+    weights = list(network.eval().parameters())
+    trained = needed_for(network(blank))
+    if stride > 1 and hasattr(network, "encoder"):
+        early = needed_for(network.get_submodule("encoder")(blank)[stride.bit_length() - 1])
+        trained = [used and not is_early for used, is_early in zip(trained, early, strict=True)]
+    for tensor, is_trained in zip(weights, trained, strict=True):
+        tensor.requires_grad_(is_trained)
+    network.train()

@@ -1,0 +1,1 @@
+"""The public verbs. They only compose the other packages."""

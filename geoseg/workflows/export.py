@@ -1,0 +1,47 @@
+"""`export`: a model as one ONNX file for other tools."""
+
+from pathlib import Path
+from typing import Literal
+
+import onnx
+
+from geoseg import defaults
+from geoseg.errors import InputError
+from geoseg.io.rasters import PathLike
+from geoseg.io.staging import check_outputs, file_ids, staged
+from geoseg.models.cache import graph_path
+from geoseg.models.deepness import to_deepness
+from geoseg.models.loading import ModelOptions, Normalisation, load_model
+from geoseg.schemes import SchemeLike
+
+
+def export(
+    model: PathLike = defaults.MODEL,
+    output: PathLike | None = None,
+    *,
+    logits: bool = False,
+    overwrite: bool = False,
+    classes: SchemeLike | None = None,
+    model_gsd: float | Literal["native"] | None = None,
+    normalise: Normalisation | None = None,
+    window: int | None = None,
+) -> Path:
+    """Write the ONNX file that Deepness and GeoDeep read. `output` defaults to `NAME.onnx`.
+
+    The keywords are the options of `geoseg export`.
+    """
+    loaded = load_model(model, ModelOptions(classes, model_gsd, normalise, window))
+    if loaded.weights is None:
+        raise InputError(f"{model}: is an ONNX file already")
+    if loaded.gsd is None:
+        raise InputError(f"{model}: has no ground resolution, and Deepness needs one. Give --model-gsd.")
+    path = Path(f"{Path(loaded.name).name}.onnx" if output is None else output)
+    if path.suffix.lower() != ".onnx":
+        raise InputError(f"-o {path}: must name an .onnx file")
+    graph = graph_path(loaded)
+    check_outputs([path], file_ids([graph]), overwrite)
+    proto = onnx.load(graph)
+    to_deepness(proto, loaded, softmax=not logits)
+    with staged([path], overwrite) as (draft,):
+        draft.write_bytes(proto.SerializeToString())
+    return path
