@@ -21,7 +21,7 @@ def at_5_cm(source: Path, target: Path) -> Path:
     with rasterio.open(source) as dataset:
         side = round(dataset.width * dataset.res[0] / 0.05)
         pixels = dataset.read(out_shape=(3, side, side), resampling=Resampling.cubic)
-        return write(target, pixels, dataset.crs, dataset.transform * Affine.scale(dataset.width / side))
+        return write(target, pixels, dataset.crs, dataset.transform @ Affine.scale(dataset.width / side))
 
 
 def warped_to(crs: str) -> Callable[[Path, Path], Path]:

@@ -21,6 +21,7 @@ from geoseg.schemes import load_scheme
 
 GEOSEG = str(Path(sysconfig.get_path("scripts")) / "geoseg")
 XBD = load_scheme("xbd")
+_SHIFT = 333
 
 
 def parser(description: str | None) -> argparse.ArgumentParser:
@@ -55,6 +56,8 @@ def write_mosaic(folder: Path, path: Path, tiles_per_side: int = 6) -> np.ndarra
     pairs = list(itertools.islice(itertools.cycle(tile_pairs(folder)), tiles_per_side**2))
     rows = [pairs[start : start + tiles_per_side] for start in range(0, len(pairs), tiles_per_side)]
     pixels, truth = (np.block([[read(pair[kind]) for pair in row] for row in rows]) for kind in (0, 1))
+    # Otherwise windows laid out without overlap would each see exactly one tile, as in no real scene.
+    pixels, truth = (np.roll(values, (_SHIFT, _SHIFT), axis=(1, 2)) for values in (pixels, truth))
     write(path, pixels, "EPSG:32616", Affine(0.47, 0, 600_000, 0, -0.47, 3_340_000))
     return truth[0]
 

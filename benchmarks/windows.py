@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -20,26 +21,25 @@ def seam_ratio(classes: np.ndarray, axis: Axis) -> float:
     return float(changes[borders].mean() / changes.mean())
 
 
+def with_windows(model: str, folder: Path, window: int, margin: int) -> Path:
+    shutil.copytree(load_model(model).weights.parent, folder, dirs_exist_ok=True)
+    description = json.loads((folder / "model.json").read_text()) | {"window": window, "margin": margin}
+    (folder / "model.json").write_text(json.dumps(description))
+    return folder
+
+
 def main() -> None:
     args = parser(__doc__).parse_args()
     with TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        truth = write_mosaic(args.tiles, folder / "mosaic.tif")
-        model = shutil.copytree(load_model(args.model).weights.parent, folder / "model")
-        description = json.loads((model / "model.json").read_text())
-        for window in 384, 512, 768, 1024:
-            for margin in 0, 8, 16, 32:
-                (model / "model.json").write_text(
-                    json.dumps(description | {"window": window, "margin": margin})
-                )
-                result = geoseg.predict(
-                    folder / "mosaic.tif", folder, model=model, device="cpu", overwrite=True
-                )
-                seams = seam_ratio(
-                    read(result.class_map)[0], Axis.plan(len(truth), window, 2 * margin, False)
-                )
-                f1 = f1_scores(confusion(truth, result.class_map))
-                print(f"window {window}, margin {margin}: {result.seconds:.1f} s, seams {seams:.2f}, F1 {f1}")
+        mosaic = folder / "mosaic.tif"
+        truth = write_mosaic(args.tiles, mosaic)
+        for window, margin in product((512, 1024), (0, 8, 16, 32)):
+            model = with_windows(args.model, folder / "model", window, margin)
+            result = geoseg.predict(mosaic, folder, model=model, device="cpu", overwrite=True)
+            seams = seam_ratio(read(result.class_map)[0], Axis.plan(len(truth), window, 2 * margin, False))
+            f1 = f1_scores(confusion(truth, result.class_map))
+            print(f"window {window}, margin {margin}: {result.seconds:.1f} s, seams {seams:.2f}, F1 {f1}")
 
 
 if __name__ == "__main__":

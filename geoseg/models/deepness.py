@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import onnx
+import onnxscript.optimizer
 from onnx import TensorProto, helper, numpy_helper
 
 from geoseg.models.model import Model
@@ -31,6 +32,8 @@ def to_deepness(proto: onnx.ModelProto, model: Model, softmax: bool) -> None:
         value.CopyFrom(
             helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", channels, side, side])
         )
+    # Folds batch norm and the half-precision weights, which not every runtime does for itself.
+    proto.CopyFrom(onnxscript.optimizer.optimize(proto))
     metadata = {
         "model_type": "Segmentor",
         "class_names": dict(enumerate(model.scheme.names[-model.output_channels :])),

@@ -86,7 +86,9 @@ def _strip(scene: Scene, share: float) -> Box | None:
     cuts = np.unique(starts)[1:]
     if not cuts.size:
         return None
-    cut = int(min(cuts, key=lambda cut: abs(mass[starts >= cut].sum() / mass.sum() - share)))
+    # Compared as odds, so that neither side is left with background alone.
+    odds = np.array([mass[starts >= cut].sum() / mass[starts < cut].sum() for cut in cuts])
+    cut = int(cuts[np.abs(np.log(odds * (1 - share) / share)).argmin()])
     return scene.box._replace(left=cut) if wide else scene.box._replace(top=cut)
 
 

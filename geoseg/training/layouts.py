@@ -52,9 +52,8 @@ def find_samples(data: Path, labels: Path | None) -> list[Sample]:
         raise InputError(f"{data}: is one file, so give its labels with --labels")
     else:
         splits = [(folder, _SPLITS.get(name)) for name, folder in _folders(data).items() if name in _SPLITS]
-        samples = [
-            replace(s, split=split) for folder, split in splits or [(data, None)] for s in _samples_in(folder)
-        ]
+        splits = splits or [(data, _SPLITS.get(data.resolve().name.lower()))]
+        samples = [replace(sample, split=split) for folder, split in splits for sample in _samples_in(folder)]
     if not samples:
         raise InputError(
             f"{data}: found no labelled images. Give a folder with images/ and masks/ (or train/ and val/ "

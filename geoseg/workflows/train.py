@@ -18,7 +18,13 @@ from geoseg.training.fitting import fit, training_device
 from geoseg.training.history import LOG_FILE, Record, confusion_of
 from geoseg.training.recipes import Recipe, load_recipe
 from geoseg.training.results import FILES, write_results
-from geoseg.training.start import architecture_for, initial_model, planned_model, starting_network
+from geoseg.training.start import (
+    architecture_for,
+    check_batch_size,
+    initial_model,
+    planned_model,
+    starting_network,
+)
 from geoseg.training.task import Job
 from geoseg.workflows.progress import Progress, ProgressCallback
 
@@ -91,6 +97,7 @@ def train(
     chosen = load_recipe(recipe, {**(settings or {}), **given})
     initial = initial_model(chosen)
     architecture = architecture_for(chosen, initial)
+    check_batch_size(architecture, chosen)
     device = training_device(device, devices)
     folder = Path(output).resolve()
     if folder.is_file():

@@ -1,0 +1,77 @@
+import numpy as np
+import pytest
+import shapely
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+from scipy import ndimage
+
+import geoseg
+from geoseg.arrays import Box
+from geoseg.buildings.joining import PieceJoiner
+from geoseg.buildings.outlines import tidy
+from geoseg.buildings.pieces import SCORE_UNIT, find_pieces
+from tests.helpers import read_buildings, utm, write_raster
+
+MASKS = arrays(bool, st.tuples(st.integers(1, 14), st.integers(1, 14)), fill=st.nothing())
+
+
+def joined(mask, tile):
+    scene = Box(0, 0, *mask.shape)
+    joiner, buildings = PieceJoiner(scene), []
+    for box in scene.tiles(*tile):
+        pieces = find_pieces(mask[box.within(scene)], box, lambda rows, _: np.ones((1, len(rows))))
+        buildings += joiner.add(box, pieces)
+    return buildings
+
+
+@given(MASKS, st.tuples(st.integers(1, 6), st.integers(1, 6)))
+def test_blocks_join_into_exactly_the_connected_buildings(mask, tile):
+    labels, count = ndimage.label(mask)
+    buildings = joined(mask, tile)
+    assert sorted(b.outline.area for b in buildings) == sorted(np.bincount(labels.ravel())[1:])
+    assert all(b.score_sums == b.outline.area * SCORE_UNIT for b in buildings)
+    whole = joined(mask, mask.shape)
+    assert len(whole) == count
+    assert all(a.outline.equals(b.outline) for a, b in zip(buildings, whole, strict=True))
+
+
+@given(MASKS)
+def test_tidied_outlines_are_valid_and_keep_their_area(mask):
+    outlines = np.array([building.outline for building in joined(mask, (5, 5))], dtype=object)
+    tidied = tidy(outlines, np.zeros(len(outlines)), 1.0)
+    assert shapely.is_valid(tidied).all()
+    assert (shapely.get_type_id(tidied) == shapely.GeometryType.POLYGON).all()
+    assert np.allclose(shapely.area(tidied), shapely.area(outlines), rtol=0.0501)
+
+
+def vectorized(classes, gsd=0.5, **options):
+    path = write_raster("a.tif", classes.astype(np.uint8), utm(gsd))
+    return read_buildings(geoseg.vectorize(path, classes="xbd", overwrite=True, **options).buildings)
+
+
+def test_a_slanted_wall_becomes_a_straight_line():
+    rows, columns = np.ogrid[:100, :100]
+    (outline,) = vectorized(abs(rows - 50) + abs(columns - 50) < 40).geometry
+    assert len(outline.exterior.coords) < 12
+
+
+@pytest.mark.parametrize(("gsd", "count"), [(0.5, 0), (1.0, 1)])
+def test_specks_are_dropped_by_their_ground_area(gsd, count):
+    assert len(vectorized(np.pad(np.ones((5, 5)), 3), gsd)) == count
+
+
+def test_courtyards_stay_and_pinholes_go():
+    classes = np.ones((60, 60))
+    classes[10:30, 10:30] = classes[45, 45] = 0
+    (outline,) = vectorized(classes).geometry
+    assert [shapely.Polygon(ring).area for ring in outline.interiors] == [100]
+
+
+@pytest.mark.parametrize(("wrecked", "grade"), [(5, "no-damage"), (10, "destroyed"), (15, "destroyed")])
+def test_a_building_takes_its_commonest_grade_and_the_worse_of_a_tie(wrecked, grade):
+    classes = np.ones((20, 20))
+    classes[:wrecked] = 4
+    (building,) = vectorized(classes).itertuples()
+    assert (building.damage, building.damaged) == (grade, grade == "destroyed")
+    assert (building.share_destroyed, building.share_minor_damage) == (wrecked / 20, 0)

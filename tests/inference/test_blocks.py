@@ -1,0 +1,88 @@
+from functools import partial
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import ndimage
+
+import geoseg
+from geoseg.inference import local
+from geoseg.inference.cpu_runtime import CpuRuntime
+from geoseg.inference.handover import Handover
+from tests.helpers import painted, read_band, read_buildings, utm, village, write_raster
+
+
+def blobs(shape, seed):
+    field = ndimage.gaussian_filter(np.random.default_rng(seed).normal(size=(3, *shape)), (0, 5, 5))
+    return (120 + 70 * field / (field.std() + 1e-9)).clip(1, 255).astype(np.uint8)
+
+
+@settings(max_examples=25)
+@given(
+    shape=st.tuples(st.integers(1, 260), st.integers(1, 260)),
+    gsd=st.sampled_from([0.5, 0.21, 0.8]),
+    side=st.integers(2, 5),
+    handover_bytes=st.sampled_from([0, 10**9]),
+    hole=st.integers(0, 150),
+)
+def test_results_do_not_depend_on_the_block_size(context_model, shape, gsd, side, handover_bytes, hole):
+    pixels = blobs(shape, hole)
+    pixels[:, :hole, :hole] = 0
+    write_raster("a.tif", pixels, utm(gsd), nodata=0)
+    small = geoseg.predict("a.tif", "small", model=context_model, overwrite=True)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(CpuRuntime, "windows_per_side", side)
+        patch.setattr(local, "Handover", partial(Handover, max_bytes=handover_bytes))
+        large = geoseg.predict("a.tif", "large", model=context_model, overwrite=True)
+    assert np.array_equal(read_band(small.class_map), read_band(large.class_map))
+    assert np.array_equal(read_band(small.class_map) == 255, pixels[0] == 0)
+    assert read_buildings(small.buildings).to_wkb().equals(read_buildings(large.buildings).to_wkb())
+
+
+@given(st.integers(1, 200), st.integers(1, 200))
+def test_every_pixel_of_any_size_is_written_in_its_place(colour_model, rows, columns):
+    truth = (
+        np.random.default_rng(0).integers(0, 5, (rows // 9 + 1, columns // 9 + 1)).repeat(9, 0).repeat(9, 1)
+    )
+    write_raster("a.tif", painted(truth[:rows, :columns]))
+    result = geoseg.predict("a.tif", model=colour_model, overwrite=True)
+    assert np.array_equal(read_band(result.class_map), truth[:rows, :columns])
+
+
+@pytest.fixture
+def windows_run(monkeypatch):
+    seen, original = [], CpuRuntime.run
+    monkeypatch.setattr(
+        CpuRuntime, "run", lambda self, windows: seen.extend(windows) or original(self, windows)
+    )
+    return seen
+
+
+def test_each_window_runs_once_and_empty_ones_never(colour_model, windows_run):
+    pixels, totals = painted(village(300, 300)), []
+    write_raster("full.tif", pixels)
+    geoseg.predict("full.tif", model=colour_model, progress=lambda progress: totals.append(progress.total))
+    assert len(windows_run) == totals[0] == 36
+    windows_run.clear()
+    pixels[:, 30:], pixels[:, :, 30:] = 0, 0
+    geoseg.predict(write_raster("corner.tif", pixels, nodata=0), model=colour_model)
+    assert len(windows_run) == 1
+
+
+def test_fine_imagery_gets_smooth_edges_and_no_staircases(colour_model):
+    rows, columns = np.ogrid[:800, :800]
+    radius = np.hypot(rows - 399.5, columns - 399.5)
+    write_raster("a.tif", painted((radius < 300).astype(int)), utm(0.03))
+    wrong = (read_band(geoseg.predict("a.tif", model=colour_model).class_map) == 1) != (radius < 300)
+    # A model pixel is 17 px wide, so its corners would stand up to 12 px off the circle.
+    assert np.abs(radius[wrong] - 300).max() < 3
+
+
+def test_a_failing_block_ends_the_run(colour_model, monkeypatch):
+    def fail(*_):
+        raise geoseg.GeosegError("broken")
+
+    monkeypatch.setattr(CpuRuntime, "run", fail)
+    with pytest.raises(geoseg.GeosegError, match="broken"):
+        geoseg.predict(write_raster("a.tif", painted(village(600, 600))), model=colour_model)

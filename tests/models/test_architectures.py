@@ -1,0 +1,85 @@
+"""The contract that every architecture meets."""
+
+import numpy as np
+import pytest
+import torch
+
+from geoseg import InputError, defaults
+from geoseg.inference.cpu_runtime import CpuRuntime
+from geoseg.models.layers import normalise
+from geoseg.models.loading import load_model
+from geoseg.models.model import Model
+from geoseg.models.networks import FREE_SIZE_ARCHITECTURES, build_network, load_network, new_architecture
+from geoseg.models.saving import save_model
+from tests.helpers import XBD
+
+
+def parameter_count(name, **options):
+    with torch.device("meta"):
+        return sum(
+            weights.numel() for weights in build_network(new_architecture(name, None, options)).parameters()
+        )
+
+
+@pytest.mark.parametrize("name", defaults.ARCHITECTURES)
+class TestContract:
+    @pytest.fixture
+    def architecture(self, name):
+        return new_architecture(name, None if name == "enet" else "resnet18", {"classes": 5})
+
+    @pytest.fixture
+    def network(self, architecture):
+        torch.manual_seed(0)
+        network = build_network(architecture)
+        # Weights that start at zero, such as ReDNet's alpha, would hide the layers behind them.
+        for weights in network.parameters():
+            if not weights.any():
+                torch.nn.init.constant_(weights, 0.3)
+        return network
+
+    @pytest.mark.parametrize("size", [(713, 713), (750, 1000)])
+    def test_odd_and_oblong_sizes(self, network, size):
+        with torch.no_grad():
+            logits = network.eval()(torch.rand(1, 3, *size))
+        assert logits.shape == (1, 5, *size)
+        assert logits.isfinite().all()
+
+    def test_every_parameter_gets_a_gradient(self, network):
+        network(torch.rand(2, 3, 96, 72)).square().mean().backward()
+        # A bias that a softmax or batch norm cancels has a gradient of zero, but it has one.
+        assert [name for name, weights in network.named_parameters() if weights.grad is None] == []
+        assert all(weights.grad.any() for weights in network.parameters() if weights.ndim > 1)
+
+    def test_saved_weights_and_graph_give_the_same_scores(self, name, architecture, network, tmp_path):
+        fixed = name not in FREE_SIZE_ARCHITECTURES
+        window, shape = ((121, 121), (121, 121)) if fixed else ((64, 64), (96, 160))
+        bands, half = ("red", "green", "blue"), (0.5,) * 3
+        model = Model("a", XBD, bands, half, half, 0.5, window, 8, fixed, architecture=architecture)
+        save_model(network, model, tmp_path)
+        loaded = load_model(tmp_path)
+        pixels = np.random.default_rng(0).integers(0, 256, (3, *shape), np.uint8)
+        inputs = normalise(torch.from_numpy(pixels[None]) / 255, loaded)
+        runtime = CpuRuntime(loaded)
+        runtime.prepare(shape, 1)
+        with torch.no_grad():
+            expected = network.eval()(inputs)
+            assert torch.equal(load_network(loaded)(inputs), expected)
+        assert np.abs(next(runtime.run([pixels])) - expected[0].numpy()).max() < 1e-3 * expected.std()
+        assert b"site-packages" not in loaded.graph.read_bytes()
+
+
+def test_sizes_are_the_published_ones():
+    assert parameter_count("rednet", classes=10) == 31_476_524
+    assert 350_000 <= parameter_count("enet", classes=10) <= 380_000
+
+
+@pytest.mark.parametrize(("name", "stride"), [("pspnet", 8), ("deeplabv3plus", 16)])
+def test_baselines_use_all_of_resnet_101_at_the_published_stride(name, stride):
+    with torch.device("meta"):
+        deepest = build_network(new_architecture(name, None, {})).encoder(torch.zeros(2, 3, 64, 64))[-1]
+    assert deepest.shape[1:] == (2048, 64 // stride, 64 // stride)
+
+
+def test_an_unknown_encoder_is_an_input_error():
+    with pytest.raises(InputError, match="resnet19"):
+        build_network(new_architecture("rednet", "resnet19", {}))

@@ -1,0 +1,149 @@
+"""Data as people and public data sets lay it out."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import rasterio
+
+from geoseg import InputError
+from geoseg.schemes import load_scheme
+from tests.helpers import XBD, painted, village, write_raster
+from tests.training_data import corpus_of, labels_of, write_tiles
+
+CLASSES = village()
+COLOURS = np.array([entry.rgb for entry in XBD.classes], np.uint8)
+
+
+def write_pair(image, mask, values=CLASSES):
+    write_raster(image, painted(CLASSES), crs=None)
+    return write_raster(mask, values, crs=None)
+
+
+@pytest.mark.parametrize(
+    "values",
+    [CLASSES, np.stack([CLASSES] * 3), COLOURS[CLASSES].transpose(2, 0, 1), CLASSES.astype(np.uint16)],
+    ids=["index", "grey", "coloured", "16-bit"],
+)
+def test_masks_by_index_or_colour(values):
+    write_pair("data/images/a.jpg", "data/masks/a.png", values)
+    corpus = corpus_of("data", {"classes": "xbd"})
+    assert np.array_equal(labels_of(corpus.train[0]), CLASSES)
+    assert corpus.gsd is None
+
+
+def test_a_palettes_colours_win_over_its_numbering():
+    write_raster("data/images/a.png", painted(CLASSES), crs=None)
+    with rasterio.open(write_raster("data/masks/a.tif", 4 - CLASSES, crs=None), "r+") as mask:
+        mask.write_colormap(1, dict(enumerate(map(tuple, COLOURS[::-1]))))
+    assert np.array_equal(labels_of(corpus_of("data", {"classes": "xbd"}).train[0]), CLASSES)
+
+
+def test_unnamed_classes_keep_their_values():
+    assert corpus_of(write_tiles()).scheme.names_by_id == {0: "class-0", 1: "class-1", 4: "class-4"}
+
+
+def test_loveda_keeps_its_groups_and_ignores_zero_and_test():
+    for split in "Train", "Val":
+        for group in "Urban", "Rural":
+            write_pair(
+                f"l/{split}/{group}/images_png/1.png", f"l/{split}/{group}/masks_png/1.png", CLASSES * 7 // 4
+            )
+    write_raster("l/Test/Urban/images_png/9.png", painted(CLASSES), crs=None)
+    corpus = corpus_of("l")
+    assert (corpus.scheme.name, corpus.gsd, corpus.held_out) == ("loveda", 0.3, False)
+    for scenes in corpus.train, corpus.validation:
+        assert [scene.sample.attributes["group"] for scene in scenes] == ["urban", "rural"]
+    assert np.array_equal(labels_of(corpus.train[0]), np.array([255, 0, 0, 0, 6])[CLASSES])
+
+
+@pytest.mark.parametrize(
+    ("scheme", "value", "name"),
+    [
+        ("rescuenet-2021", 6, "destroyed"),
+        ("rescuenet-2023", 5, "destroyed"),
+        ("hrud", 4, "building-destroyed"),
+        ("floodnet", 1, "building-flooded"),
+    ],
+)
+def test_rescuenet_folders_need_their_version(scheme, value, name):
+    for split in "train", "val":
+        folder = f"r/{split}/{split}"
+        write_pair(f"{folder}-org-img/7.jpg", f"{folder}-label-img/7_lab.png", np.full_like(CLASSES, value))
+    with pytest.raises(InputError, match="Say which with --classes"):
+        corpus_of("r")
+    corpus = corpus_of("r", {"classes": scheme})
+    assert corpus.scheme.names[labels_of(corpus.validation[0])[0, 0]] == name
+
+
+def test_the_papers_merge_and_size():
+    write_pair(
+        "r/train-org-img/7.jpg", "r/train-label-img/7_lab.png", np.array([0, 5, 0, 0, 6], np.uint8)[CLASSES]
+    )
+    corpus = corpus_of("r", {"classes": "rescuenet-2021", "merge": "hrud", "resize": 713})
+    assert corpus.scheme == load_scheme("hrud")
+    assert labels_of(corpus.train[0]).shape == (713, 713)
+    assert set(np.unique(labels_of(corpus.train[0]))) == {0, 3, 4}
+
+
+def test_xbd_takes_post_event_grades_and_ignores_unclassified_buildings():
+    squares = {"minor-damage": "0 0, 9 0, 9 9, 0 9, 0 0", "un-classified": "20 0, 29 0, 29 9, 20 9, 20 0"}
+    buildings = [
+        {"wkt": f"POLYGON (({ring}))", "properties": {"subtype": key}} for key, ring in squares.items()
+    ]
+    Path("x/labels").mkdir(parents=True)
+    for phase in "pre", "post":
+        write_raster(f"x/images/quake_01_{phase}_disaster.png", painted(CLASSES), crs=None)
+        Path(f"x/labels/quake_01_{phase}_disaster.json").write_text(
+            json.dumps({"features": {"xy": buildings}})
+        )
+    (scene,) = corpus_of("x").train
+    assert labels_of(scene)[4, [4, 14, 24]].tolist() == [2, 0, 255]
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        "name,split,gsd_m\na,train,0.25\nb,val,0.5\nc,test,1\n",
+        "\ufeffTiles\r\nName; Split; GSD_m\r\nb.png; VAL; 0.5\r\na; train; 0.25\r\nc;test\r\n",
+    ],
+)
+def test_a_table_gives_scales_and_splits(table):
+    for name in "abc":
+        write_pair(f"data/images/{name}.png", f"data/masks/{name}.png")
+    Path("data/tiles.csv").write_bytes(table.encode())
+    corpus = corpus_of("data", {"model_gsd": 0.5})
+    assert [scene.box.shape for scene in corpus.train] == [(75, 100)]
+    assert [scene.box.shape for scene in corpus.validation] == [(150, 200)]
+
+
+@pytest.mark.parametrize(
+    ("values", "cause"),
+    [
+        (None, r"1\.tif: has no mask"),
+        (CLASSES[:100], r"1\.png: is 200 x 100 px, and its image is 200 x 150"),
+        (CLASSES * 2, r"1\.png: holds the value 8"),
+        (painted(CLASSES), r"1\.png: holds the colour #3c3c3c"),
+    ],
+)
+def test_a_bad_mask_is_named_with_its_cause(values, cause):
+    (write_tiles() / "masks/1.tif").unlink()
+    if values is not None:
+        write_raster("data/masks/1.png", values, crs=None)
+    with pytest.raises(InputError, match=cause):
+        corpus_of("data", {"classes": "xbd"})
+
+
+def test_validation_images_alone_are_never_trained_on():
+    write_tiles("data/val")
+    for data in "data", "data/val":
+        with pytest.raises(InputError, match="only validation images"):
+            corpus_of(data)
+
+
+@pytest.mark.parametrize(("folder", "scheme"), [("loveda-sample", "loveda"), ("xbd-native", "xbd")])
+def test_real_data_sets_as_distributed(shared, folder, scheme):
+    corpus = corpus_of(shared / "data" / folder)
+    assert corpus.scheme.name == scheme
+    assert len(np.unique(labels_of(corpus.train[0]))) > 1

@@ -1,0 +1,82 @@
+"""Sampling, augmentation, the loss and validation."""
+
+import numpy as np
+import pytest
+import torch
+from torch.nn import functional
+
+from geoseg.models.model import Model
+from geoseg.training.augmentation import augment, patch_size
+from geoseg.training.datasets import SceneDataset
+from geoseg.training.losses import segmentation_loss
+from geoseg.training.recipes import Recipe
+from geoseg.training.samplers import RareClassSampler
+from geoseg.training.validation import validate
+from tests.helpers import PAINTS, XBD, painted, village, write_raster
+from tests.training_data import corpus_of, write_tiles
+
+
+def queries(dataset, steps, rank=0, **recipe):
+    return list(RareClassSampler(dataset, 64, Recipe(crop=64, **recipe), steps, rank))
+
+
+def test_patches_depend_only_on_seed_step_and_process():
+    dataset = SceneDataset(corpus_of(write_tiles()).train, 64)
+    assert queries(dataset, range(5))[24:] == queries(dataset, range(3, 5))
+    assert queries(dataset, range(5)) != queries(dataset, range(5), rank=1)
+    assert queries(dataset, range(5)) != queries(dataset, range(5), seed=1)
+
+
+def test_rare_classes_are_favoured():
+    classes = np.zeros((640, 640), np.uint8)
+    classes[200:230, 200:230] = 4
+    for split in "train", "val":
+        write_raster(f"data/{split}/images/a.tif", painted(classes))
+        write_raster(f"data/{split}/masks/a.tif", classes)
+    dataset = SceneDataset(corpus_of("data", {"classes": "xbd"}).train, 64)
+
+    def share(boost):
+        return np.mean(
+            [(dataset[q]["mask"] == 4).any() for q in queries(dataset, range(60), rare_boost=boost)]
+        )
+
+    assert share(0.75) > 3 * share(0) > 0
+
+
+@pytest.mark.parametrize("changes", [{}, {"rotate": 30.0, "scale": (0.5, 2.0)}])
+def test_labels_move_with_their_pixels(changes):
+    recipe = Recipe(crop=64, colour=0.0, **changes)
+    classes = village(300, 300)[: patch_size(recipe), : patch_size(recipe)]
+    one = {"image": painted(classes), "mask": classes, "gaps": classes == 4}
+    torch.manual_seed(0)
+    pixels, labels, gaps = augment(
+        {k: torch.tensor(np.stack([v] * 16)).byte() for k, v in one.items()}, recipe
+    )
+    seen = torch.cdist(255 * pixels.permute(0, 2, 3, 1), torch.tensor(PAINTS).float()).argmin(-1)
+    assert (seen == labels).float().mean() > 0.985
+    assert torch.equal(gaps, labels == 4)
+    assert (labels != 255).all()
+    assert len({crop.numpy().tobytes() for crop in labels}) > 8
+
+
+def test_unlabelled_pixels_give_no_loss_and_no_gradient():
+    torch.manual_seed(0)
+    logits, labels = torch.randn(2, 5, 8, 8, requires_grad=True), torch.randint(0, 5, (2, 8, 8))
+    labels[:, :3] = 255
+    gaps = torch.zeros_like(labels, dtype=torch.bool)
+    plain = segmentation_loss(logits, labels, gaps, XBD, Recipe(dice=0.0))
+    assert plain.item() == pytest.approx(functional.cross_entropy(logits, labels, ignore_index=255).item())
+    segmentation_loss(logits, labels, ~gaps, XBD, Recipe()).backward()
+    assert not logits.grad[:, :, :3].any() and logits.grad[:, :, 3:].all()
+    assert segmentation_loss(logits, torch.full_like(labels, 255), gaps, XBD, Recipe()) == 0
+
+
+@pytest.mark.parametrize(("window", "fixed"), [(64, False), (70, True), (512, False)])
+def test_validation_counts_each_pixel_once_over_all_processes(window, fixed):
+    write_tiles("data/train", 1)
+    scenes = corpus_of(write_tiles("data/val", 2).parent, {"classes": "xbd"}).validation
+    model = Model("a", XBD, ("r", "g", "b"), (0,) * 3, (1,) * 3, 0.5, (window, window), 0, fixed)
+    network, paints = torch.nn.Conv2d(3, 5, 1), torch.tensor(PAINTS / 255).float()
+    network.load_state_dict({"weight": 2 * paints[:, :, None, None], "bias": -paints.square().sum(1)})
+    counts = validate(network, model, scenes, 0, 2) + validate(network, model, scenes, 1, 2)
+    assert np.array_equal(counts.counts, np.diag(2 * np.bincount(village().ravel())))
