@@ -7,6 +7,7 @@ import subprocess
 import sys
 import sysconfig
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,6 +16,7 @@ import psutil
 import rasterio
 from affine import Affine
 
+import geoseg
 from geoseg import defaults
 from geoseg.evaluation.confusion import Confusion
 from geoseg.schemes import load_scheme
@@ -31,9 +33,12 @@ def parser(description: str | None) -> argparse.ArgumentParser:
     return arguments
 
 
+def mask_of(image: Path) -> Path:
+    return next(image.parent.with_name("masks").glob(f"{image.stem}.*"))
+
+
 def tile_pairs(folder: Path) -> list[tuple[Path, Path]]:
-    images = sorted((folder / "images").glob("*.tif"))
-    return [(image, next((folder / "masks").glob(f"{image.stem}.*"))) for image in images]
+    return [(image, mask_of(image)) for image in sorted((folder / "images").glob("*.tif"))]
 
 
 def read(path: Path) -> np.ndarray:
@@ -71,6 +76,14 @@ def f1_scores(counts: Confusion) -> dict[str, float]:
         XBD.names[channel]: [channel] for channel in XBD.grade_channels
     }
     return {name: round(counts.f1(channels) or 0, 4) for name, channels in groups.items()}
+
+
+def f1_over(images: Sequence[Path], model: str | Path, output: Path) -> dict[str, float]:
+    """Predict into `output`, and pool the counts against each image's mask."""
+    counts = Confusion.empty(len(XBD.classes))
+    for image, result in zip(images, geoseg.predict(list(images), output, model=model), strict=True):
+        counts += confusion(read(mask_of(image))[0], result.class_map)
+    return f1_scores(counts)
 
 
 @dataclass(frozen=True)

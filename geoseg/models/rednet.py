@@ -12,7 +12,7 @@ from geoseg.models.layers import conv_bn_relu, resize
 _CHUNK_SCORES = 2**23
 
 
-def _attend(queries: torch.Tensor, keys: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
+def attend_plainly(queries: torch.Tensor, keys: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
     return (queries @ keys.transpose(-1, -2)).softmax(-1) @ values
 
 
@@ -22,9 +22,9 @@ def attend_in_chunks(queries: torch.Tensor, keys: torch.Tensor, values: torch.Te
     chunks = queries.split(max(1, min(_CHUNK_SCORES // positions, (positions + 1) // 2)), dim=-2)
     if torch.is_grad_enabled() and not torch.compiler.is_exporting():
         return torch.cat(
-            [checkpoint(_attend, chunk, keys, values, use_reentrant=False) for chunk in chunks], -2
+            [checkpoint(attend_plainly, chunk, keys, values, use_reentrant=False) for chunk in chunks], -2
         )
-    return torch.cat([_attend(chunk, keys, values) for chunk in chunks], -2)
+    return torch.cat([attend_plainly(chunk, keys, values) for chunk in chunks], -2)
 
 
 def attend_fused(queries: torch.Tensor, keys: torch.Tensor, values: torch.Tensor) -> torch.Tensor:

@@ -45,7 +45,7 @@ def fit(network: torch.nn.Module, job: Job, device: str, devices: int, nodes: in
             num_nodes=nodes,
             strategy="ddp_spawn" if parallel else "auto",
             plugins=[LightningEnvironment()],
-            precision=_precision(device, job.recipe.precision),
+            precision=precision_on(device, job.recipe.precision),
             max_epochs=1,
             use_distributed_sampler=False,
             barebones=True,
@@ -64,7 +64,7 @@ def fit(network: torch.nn.Module, job: Job, device: str, devices: int, nodes: in
             raise KeyboardInterrupt from None
 
 
-def _precision(device: str, wanted: str) -> Any:
+def precision_on(device: str, wanted: str) -> Any:
     """Mixed precision where the hardware has it; emulated, it is slower than float32."""
     if wanted == "auto" and device == "cuda":
         return "bf16-mixed" if torch.cuda.is_bf16_supported(including_emulation=False) else "16-mixed"

@@ -50,11 +50,7 @@ def architecture_for(recipe: Recipe, initial: Model | None) -> Architecture:
 
 def check_batch_size(architecture: Architecture, recipe: Recipe) -> None:
     # They pool a patch to one value per channel, which batch norm cannot work with.
-    if (
-        recipe.batch_size == 1
-        and architecture.name in ("deeplabv3plus", "deeplabv3")
-        and not recipe.freeze_norm
-    ):
+    if recipe.batch_size == 1 and architecture.name.startswith("deeplab") and not recipe.freeze_norm:
         raise InputError(f"{architecture.name} needs a --batch-size of 2 or more")
 
 
