@@ -7,30 +7,37 @@ from geoseg.errors import BatchError, GeosegError, InputError, OutputError
 from geoseg.version import __version__
 
 if TYPE_CHECKING:
+    from geoseg.evaluation.audit import Audit
+    from geoseg.evaluation.scores import Scores
+    from geoseg.workflows.adapt import adapt
+    from geoseg.workflows.evaluate import Evaluation, evaluate
     from geoseg.workflows.export import export
     from geoseg.workflows.info import ModelInfo, RasterInfo, info
     from geoseg.workflows.predict import Prediction, predict
     from geoseg.workflows.progress import Progress
     from geoseg.workflows.train import Training, train
+    from geoseg.workflows.transfer import transfer
     from geoseg.workflows.vectorize import Vectorization, vectorize
 
 # Imported on first use, so that `geoseg --help` starts at once.
-_WORKFLOW_OF = {
-    "ModelInfo": "info",
-    "Prediction": "predict",
-    "Progress": "progress",
-    "RasterInfo": "info",
-    "Training": "train",
-    "Vectorization": "vectorize",
-    "export": "export",
-    "info": "info",
-    "predict": "predict",
-    "train": "train",
-    "vectorize": "vectorize",
+_NAMES_IN = {
+    "evaluation.audit": ["Audit"],
+    "evaluation.scores": ["Scores"],
+    "workflows.adapt": ["adapt"],
+    "workflows.evaluate": ["Evaluation", "evaluate"],
+    "workflows.export": ["export"],
+    "workflows.info": ["ModelInfo", "RasterInfo", "info"],
+    "workflows.predict": ["Prediction", "predict"],
+    "workflows.progress": ["Progress"],
+    "workflows.train": ["Training", "train"],
+    "workflows.transfer": ["transfer"],
+    "workflows.vectorize": ["Vectorization", "vectorize"],
 }
 
 __all__ = [
+    "Audit",
     "BatchError",
+    "Evaluation",
     "GeosegError",
     "InputError",
     "ModelInfo",
@@ -38,22 +45,27 @@ __all__ = [
     "Prediction",
     "Progress",
     "RasterInfo",
+    "Scores",
     "Training",
     "Vectorization",
     "__version__",
+    "adapt",
+    "evaluate",
     "export",
     "info",
     "predict",
     "train",
+    "transfer",
     "vectorize",
 ]
 
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        if name not in _WORKFLOW_OF:
-            raise AttributeError(f"module 'geoseg' has no attribute '{name}'")
-        return getattr(import_module(f"geoseg.workflows.{_WORKFLOW_OF[name]}"), name)
+        for module, names in _NAMES_IN.items():
+            if name in names:
+                return getattr(import_module(f"geoseg.{module}"), name)
+        raise AttributeError(f"module 'geoseg' has no attribute '{name}'")
 
     def __dir__() -> list[str]:
         return __all__

@@ -62,7 +62,7 @@ class Scheme:
     def __post_init__(self) -> None:
         if not 2 <= len(self.classes) <= MAX_CLASSES:
             raise ValueError(f"a scheme has 2 to {MAX_CLASSES} classes, not {len(self.classes)}")
-        for kind, values in ("id", self.ids), ("name", self.names):
+        for kind, values in ("id", self.ids), ("name", list(map(class_key, self.names))):
             if repeated := [value for value, count in Counter(values).items() if count > 1]:
                 raise ValueError(f"two classes have the {kind} {repeated[0]!r}")
         for value in self.ignore:
@@ -100,13 +100,21 @@ class Scheme:
 
     def channels_in(self, merged: "Scheme") -> list[int]:
         """For each class, its position in a scheme that has or includes its name."""
-        homes = {name: n for n, entry in enumerate(merged.classes) for name in (entry.name, *entry.includes)}
-        if homeless := [name for name in self.names if name not in homes]:
+        homes = {
+            class_key(name): n
+            for n, entry in enumerate(merged.classes)
+            for name in (entry.name, *entry.includes)
+        }
+        if homeless := [name for name in self.names if class_key(name) not in homes]:
             raise InputError(
                 f"the class '{homeless[0]}' of '{self.name}' is neither in the scheme '{merged.name}' "
                 "nor in the includes of one of its classes"
             )
-        return [homes[name] for name in self.names]
+        return [homes[class_key(name)] for name in self.names]
+
+    def merge_table(self, merged: "Scheme") -> bytes:
+        """`channels_in` for every byte, with NODATA for those that are no channel."""
+        return bytes(self.channels_in(merged)).ljust(NODATA + 1, bytes([NODATA]))
 
     @classmethod
     def from_dict(cls, fields: Mapping[str, Any], source: str) -> "Scheme":

@@ -7,7 +7,8 @@ import geopandas
 import numpy as np
 import shapely
 
-from geoseg.training.corpus import DataOptions, load_corpus
+from geoseg.labels.layouts import find_samples
+from geoseg.training.corpus import TrainingData, load_corpus
 from geoseg.training.recipes import Recipe
 from tests.helpers import UTM, painted, utm, village, write_raster
 
@@ -42,13 +43,11 @@ def write_polygons(path, boxes, crs=UTM, **fields):
     return Path(path)
 
 
-def corpus_of(data, recipe=None, **options):
-    cache = Path(mkdtemp(dir="."))
-    return load_corpus(
-        DataOptions(Path(data), **options), Recipe(**recipe or {}), None, cache, lambda *_: None
-    )
+def corpus_of(data, recipe=None, labels=None, **options):
+    found = TrainingData(Path(data), find_samples(Path(data), labels), **options)
+    return load_corpus(found, Recipe(**recipe or {}), None, Path(mkdtemp(dir=".")), lambda *_: None)
 
 
 def labels_of(scene):
     """The scene's channels, with any held-out part."""
-    return np.load(scene.cache)[-2]
+    return np.load(scene.cache[0])[-2]

@@ -46,7 +46,7 @@ def running(quiet: bool = False) -> Iterator["ProgressCallback"]:
                     disable=quiet,
                 )
             )
-        bars[0].set_description_str(click.format_filename(progress.task, shorten=True), refresh=False)
+        bars[0].set_description_str(click.format_filename(progress.task[-60:]), refresh=False)
         bars[0].update(progress.done - bars[0].n)
 
     logger, handler = logging.getLogger("geoseg"), logging.StreamHandler()

@@ -1,6 +1,8 @@
 """Options that several commands share."""
 
 from collections.abc import Callable
+from functools import reduce
+from typing import Any
 
 import click
 
@@ -52,21 +54,53 @@ def metres_or_native(
         raise click.BadParameter("give metres per pixel, or native") from None
 
 
-def about_the_model(command: Callable[..., None]) -> Callable[..., None]:
-    """The options that say what a model from another tool leaves unsaid."""
-    model_gsd = click.option(
+def conditions(
+    _context: click.Context, _option: click.Parameter, texts: tuple[str, ...]
+) -> dict[str, list[str]]:
+    wanted: dict[str, list[str]] = {}
+    for field, equals, values in (text.partition("=") for text in texts):
+        if not equals:
+            raise click.BadParameter("write FIELD=VALUE, such as event=palu-tsunami")
+        wanted.setdefault(field.strip(), []).extend(value.strip() for value in values.split(","))
+    return wanted
+
+
+def together(*decorators: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    return lambda command: reduce(lambda inner, decorator: decorator(inner), reversed(decorators), command)
+
+
+output_folder = click.option(
+    "-o", "--output", default=".", metavar="DIR", help="Folder for the outputs.  [default: here]"
+)
+where = click.option(
+    "--where",
+    multiple=True,
+    callback=conditions,
+    metavar="FIELD=A,B",
+    help="Only images with these values in the table.",
+)
+merge = click.option(
+    "--merge", metavar="SCHEME", help="Merge the classes into this scheme, such as destroyed-or-not."
+)
+class_field = click.option(
+    "--class-field", metavar="FIELD", help="The label polygons' field that holds the class."
+)
+area = click.option("--area", metavar="FILE", help="Polygons of the ground that was labelled completely.")
+
+# What a model from another tool leaves unsaid.
+about_the_model = together(
+    classes,
+    click.option(
         "--model-gsd",
         callback=metres_or_native,
         metavar="METRES|native",
         help="The pixel size the model was trained at, if it does not say.",
-    )
-    normalise = click.option(
+    ),
+    click.option(
         "--normalise",
         "--normalize",
         metavar="KIND",
         help="Its input scaling, if it does not say: imagenet, 0..1, -1..1, 0..255 or MEANS/DEVIATIONS.",
-    )
-    window = click.option(
-        "--window", type=int, metavar="PIXELS", help="Window size, in place of the model's own."
-    )
-    return classes(model_gsd(normalise(window(command))))
+    ),
+    click.option("--window", type=int, metavar="PIXELS", help="Window size, in place of the model's own."),
+)

@@ -11,7 +11,7 @@ from geoseg_cli import display, options
 
 @click.command()
 @click.argument("rasters", nargs=-1, required=True, metavar="RASTER...")
-@click.option("-o", "--output", default=".", metavar="DIR", help="Folder for the outputs.  [default: here]")
+@options.output_folder
 @click.option(
     "--model",
     default=defaults.MODEL,

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -37,6 +38,17 @@ class Confusion:
         hits, both = self._hits_and_sizes(channels)
         return 2 * hits / both if both else None
 
+    def precision(self, channel: int) -> float | None:
+        mapped = int(self.counts[:, channel].sum())
+        return int(self.counts[channel, channel]) / mapped if mapped else None
+
+    def recall(self, channel: int) -> float | None:
+        return Confusion(self.counts.T).precision(channel)
+
+    def without(self, channel: int) -> "Confusion":
+        """Drop the pixels that either map gives to `channel`, and the channel itself."""
+        return Confusion(np.delete(np.delete(self.counts, channel, axis=0), channel, axis=1))
+
     def class_ious(self) -> list[float | None]:
         return [self.iou([channel]) for channel in range(len(self.counts))]
 
@@ -46,6 +58,11 @@ class Confusion:
         return sum(present) / len(present) if present else None
 
     def _hits_and_sizes(self, channels: Sequence[int]) -> tuple[int, int]:
-        chosen = list(channels)
-        hits = self.counts[np.ix_(chosen, chosen)].sum()
-        return int(hits), int(self.counts[chosen].sum() + self.counts[:, chosen].sum())
+        # Plain lists: on so few numbers, NumPy's overhead would be most of the time of an audit's scoring.
+        rows = self._rows
+        hits = sum(rows[truth][predicted] for truth in channels for predicted in channels)
+        return hits, sum(sum(rows[channel]) + sum(row[channel] for row in rows) for channel in channels)
+
+    @cached_property
+    def _rows(self) -> list[list[int]]:
+        return list(self.counts.tolist())

@@ -29,6 +29,10 @@ _READ_OPTIONS = {
 }
 
 
+def optional_path(path: PathLike | None) -> Path | None:
+    return None if path is None else Path(path)
+
+
 @dataclass(frozen=True)
 class RasterSource:
     """A raster's path or URL. `str()` gives a form without credentials, for messages and tags."""

@@ -18,16 +18,41 @@ Feature = tuple[Polygon, Mapping[str, Any]]
 
 @contextmanager
 def write_polygons(
-    path: Path, layer: str, crs: CRS | None, fields: Mapping[str, str]
+    path: Path, layer: str, crs: CRS | None, fields: Mapping[str, str], kind: str = "Polygon"
 ) -> Iterator[Callable[[Iterable[Feature]], None]]:
     """Yield a function that appends features to a new layer. `fields` maps names to Fiona types."""
-    schema = {"geometry": "Polygon", "properties": dict(fields)}
+    schema = {"geometry": kind, "properties": dict(fields)}
     wkt = crs.to_wkt() if crs else None
     try:
         with fiona.open(path, "w", driver="GPKG", layer=layer, schema=schema, crs_wkt=wkt) as collection:
             yield lambda features: collection.writerecords(map(_record, features))
     except (FionaError, CPLE_BaseError) as error:
         raise OutputError(f"cannot write {path.name}: {error}") from error
+
+
+def write_default_styles(path: Path, styles: Mapping[str, str]) -> None:
+    """Store each layer's QML where QGIS looks for the style to open it with."""
+    names = [
+        "f_table_catalog",
+        "f_table_schema",
+        "f_table_name",
+        "f_geometry_column",
+        "styleName",
+        "styleQML",
+    ]
+    names += ["styleSLD", "description", "owner", "ui"]
+    fields = dict.fromkeys(names, "str") | {"useAsDefault": "bool", "update_time": "datetime"}
+    blank = dict.fromkeys(names, "") | {
+        "f_geometry_column": "geom",
+        "useAsDefault": True,
+        "update_time": None,
+    }
+    with fiona.open(
+        path, "w", driver="GPKG", layer="layer_styles", schema={"geometry": "None", "properties": fields}
+    ) as table:
+        for layer, style in styles.items():
+            row = blank | {"f_table_name": layer, "styleName": layer, "styleQML": style}
+            table.write(fiona.Feature(properties=fiona.Properties(**row)))
 
 
 def _record(feature: Feature) -> Any:

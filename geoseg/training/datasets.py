@@ -54,4 +54,4 @@ class SceneDataset(GeoDataset):
     def __getitem__(self, query: Any) -> dict[str, Any]:
         scene, box = self.locate(query)
         planes = torch.from_numpy(scene.read(box))
-        return {"image": planes[:-2], "mask": planes[-2], "gaps": planes[-1]}
+        return {"image": planes[:-2], "mask": planes[-2], "gaps": planes[-1], "group": scene.group}

@@ -4,8 +4,9 @@ import logging
 import multiprocessing
 import threading
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
 from typing import Any
 
 import lightning
@@ -13,39 +14,46 @@ import torch
 from lightning.fabric.plugins.environments.lightning import LightningEnvironment
 from torch.multiprocessing.spawn import ProcessException
 
+from geoseg.defaults import DEVICES
 from geoseg.errors import GeosegError, InputError
 from geoseg.inference.torch_runtime import is_available
-from geoseg.training.history import Record
-from geoseg.training.task import Job, SegmentationTask
-
-Report = Callable[[tuple[int, Record | None]], None]
+from geoseg.training.task import Job, Report, SegmentationTask
 
 
-def training_device(device: str, devices: int) -> str:
-    if device == "auto":
-        device = next((gpu for gpu in ("cuda", "mps") if is_available(gpu)), "cpu")
-    elif device != "cpu" and not is_available(device):
-        raise InputError(f"--device {device}: torch finds no such device here. Use --device cpu.")
-    most = {"cuda": torch.cuda.device_count(), "mps": 1}.get(device, multiprocessing.cpu_count())
-    if not 1 <= devices <= max(most, 2 if device == "cpu" else 1):
-        raise InputError(f"--devices must be from 1 to {most} on {device} here, not {devices}")
-    return device
+@dataclass(frozen=True)
+class Hardware:
+    """`devices` of one kind on each of `nodes` machines."""
+
+    device: str
+    devices: int
+    nodes: int
+
+    @classmethod
+    def of(cls, device: str, devices: int, nodes: int) -> "Hardware":
+        if device == "auto":
+            device = next((gpu for gpu in ("cuda", "mps") if is_available(gpu)), "cpu")
+        elif device != "cpu" and not (device in DEVICES and is_available(device)):
+            raise InputError(f"--device {device}: torch finds no such device here. Use --device cpu.")
+        most = {"cuda": torch.cuda.device_count(), "mps": 1}.get(device, max(2, multiprocessing.cpu_count()))
+        if not 1 <= devices <= most:
+            raise InputError(f"--devices must be from 1 to {most} on {device} here, not {devices}")
+        return cls(device, devices, nodes)
 
 
-def fit(network: torch.nn.Module, job: Job, device: str, devices: int, nodes: int, report: Report) -> None:
+def fit(network: torch.nn.Module, job: Job, hardware: Hardware, report: Report) -> None:
     """Train to the recipe's last step. The results are then in the job's checkpoint."""
-    parallel = devices * nodes > 1
+    parallel = hardware.devices * hardware.nodes > 1
     with _quiet(), _across_processes(report) if parallel else nullcontext(report) as reporter:
         task = SegmentationTask(network, job, reporter)
         if task.step == job.recipe.steps:
             return
         trainer = lightning.Trainer(
-            accelerator=device,
-            devices=devices,
-            num_nodes=nodes,
+            accelerator=hardware.device,
+            devices=hardware.devices,
+            num_nodes=hardware.nodes,
             strategy="ddp_spawn" if parallel else "auto",
             plugins=[LightningEnvironment()],
-            precision=precision_on(device, job.recipe.precision),
+            precision=precision_on(hardware.device, job.recipe.precision),
             max_epochs=1,
             use_distributed_sampler=False,
             barebones=True,

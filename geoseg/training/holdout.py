@@ -9,19 +9,20 @@ from dataclasses import replace
 import numpy as np
 import shapely
 from rasterio import warp
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from geoseg.arrays import Array, Box
 from geoseg.errors import InputError
-from geoseg.training.labels import box_around, corners_on
+from geoseg.evaluation.runs import components
+from geoseg.io.grid import Grid
+from geoseg.io.placement import box_around, corners_on
+from geoseg.labels.samples import Sample
 from geoseg.training.scenes import Scene
 
 _ENOUGH_PLACES = 8
 _PHASE = re.compile(r"[_-](pre|post)([_-]disaster)?$", re.IGNORECASE)
 
 
-def hold_out(scenes: Sequence[Scene], share: float) -> tuple[list[Scene], list[Scene]]:
+def hold_out(scenes: Sequence[Scene], share: float, every_group: bool) -> tuple[list[Scene], list[Scene]]:
     """Training and validation scenes with no ground in common.
 
     With many places, whole places are held out. With few, a strip of each is.
@@ -35,7 +36,9 @@ def hold_out(scenes: Sequence[Scene], share: float) -> tuple[list[Scene], list[S
         for place in places:
             wanted = len(validation) < share * len(scenes)
             fits = len(validation) + len(place) <= max(2 * share * len(scenes), 2)
-            (validation if wanted and fits else train).extend(place)
+            trained, validated = ({scene.group for scene in side} for side in (train, validation))
+            lacking = every_group and place[0].group in trained - validated
+            (validation if (wanted and fits) or lacking else train).extend(place)
     if not validation:
         train = []
         for place in places:
@@ -50,28 +53,34 @@ def hold_out(scenes: Sequence[Scene], share: float) -> tuple[list[Scene], list[S
 
 
 def _places(scenes: Sequence[Scene]) -> list[list[Scene]]:
-    """Group scenes that overlap on the ground, or whose names differ only by pre and post."""
-    footprints = np.array([_footprint(scene) for scene in scenes], dtype=object)
+    places = defaultdict(list)
+    numbers = linked_places([scene.sample for scene in scenes], [(scene.grid, scene.box) for scene in scenes])
+    for scene, place in zip(scenes, numbers, strict=True):
+        places[place].append(scene)
+    return list(places.values())
+
+
+def place_name(sample: Sample) -> str:
+    return _PHASE.sub("", sample.image.stem)
+
+
+def linked_places(samples: Sequence[Sample], extents: Sequence[tuple[Grid, Box]]) -> list[int]:
+    """A number shared by samples that overlap on the ground, or whose names differ only by pre and post."""
+    footprints = np.array([_footprint(*extent) for extent in extents], dtype=object)
     first, second = shapely.STRtree(footprints).query(footprints, predicate="intersects")
     shared = shapely.area(shapely.intersection(footprints[first], footprints[second]))
     overlapping = shared > 0.002 * shapely.area(footprints[first])
     links = list(zip(first[overlapping], second[overlapping], strict=True))
     by_name: dict[object, int] = {}
-    for index, scene in enumerate(scenes):
-        name = scene.sample.image.parent, _PHASE.sub("", scene.sample.image.stem)
-        links.append((by_name.setdefault(name, index), index))
-    graph = coo_array((np.ones(len(links)), tuple(np.array(links).T)), shape=(len(scenes),) * 2)
-    places = defaultdict(list)
-    for scene, place in zip(scenes, connected_components(graph, directed=False)[1], strict=True):
-        places[place].append(scene)
-    return list(places.values())
+    for index, sample in enumerate(samples):
+        links.append((by_name.setdefault((sample.image.parent, place_name(sample)), index), index))
+    return list(components(len(samples), *np.array(links).T).tolist())
 
 
-def _footprint(scene: Scene) -> shapely.Polygon | None:
-    grid = scene.grid
+def _footprint(grid: Grid, box: Box) -> shapely.Polygon | None:
     if not (grid.crs and (grid.crs.is_geographic or grid.crs.is_projected)):
         return None
-    x, y = grid.to_crs_coordinates(corners_on(grid, scene.box, grid)).T
+    x, y = grid.to_crs_coordinates(corners_on(grid, box, grid)).T
     longitudes, latitudes = warp.transform(grid.crs, "EPSG:4326", x, y)
     return shapely.Polygon(zip(np.unwrap(longitudes, period=360), latitudes, strict=True))
 
@@ -95,4 +104,4 @@ def _strip(scene: Scene, share: float) -> Box | None:
 def _same_ground(strip: Box | None, origin: Scene, scene: Scene) -> Box | None:
     if strip is None or scene is origin or not (origin.grid.crs and scene.grid.crs):
         return strip and strip.overlap(scene.box)
-    return box_around(corners_on(origin.grid, strip, scene.grid).round(3), scene.grid).overlap(scene.box)
+    return box_around(corners_on(origin.grid, strip, scene.grid).round(3), scene.grid.box).overlap(scene.box)

@@ -1,5 +1,7 @@
 """Cross-entropy and Dice over the labelled pixels."""
 
+import math
+
 import torch
 
 from geoseg.schemes import Scheme
@@ -10,7 +12,12 @@ _DICE_SMOOTHING = 50
 
 
 def segmentation_loss(
-    logits: torch.Tensor, labels: torch.Tensor, gaps: torch.Tensor, scheme: Scheme, recipe: Recipe
+    logits: torch.Tensor,
+    labels: torch.Tensor,
+    gaps: torch.Tensor,
+    groups: torch.Tensor,
+    scheme: Scheme,
+    recipe: Recipe,
 ) -> torch.Tensor:
     """Pixels whose label is no channel add nothing, to the loss or to its gradient."""
     classes = logits.shape[1]
@@ -22,7 +29,16 @@ def segmentation_loss(
     truth = (labels[:, None] == torch.arange(classes, device=labels.device)[:, None, None]).float()
     # Channels-last, with so few channels, makes every step below several times slower.
     log_probabilities = logits.contiguous().float().log_softmax(1)
-    loss = -((truth * log_probabilities).sum(1) * weights).sum() / known.sum().clamp(min=1)
+    losses = -(truth * log_probabilities).sum(1) * weights
+    if not recipe.tilt:
+        loss = losses.sum() / known.sum().clamp(min=1)
+    elif recipe.tilt_over == "classes":
+        loss = _tilted((truth * losses[:, None]).sum((0, 2, 3)), truth.sum((0, 2, 3)), recipe.tilt)
+    else:
+        members = groups.unique()[:, None] == groups
+        loss = _tilted(
+            (members * losses.sum((1, 2))).sum(1), (members * known.sum((1, 2))).sum(1), recipe.tilt
+        )
     if not recipe.dice:
         return loss
     probabilities = log_probabilities.exp() * known[:, None]
@@ -35,6 +51,12 @@ def segmentation_loss(
         ]
         dice = dice + _dice(*((maps * is_grade).sum(1, keepdim=True) for maps in (probabilities, truth)))[0]
     return loss + recipe.dice * dice
+
+
+def _tilted(sums: torch.Tensor, pixels: torch.Tensor, tilt: float) -> torch.Tensor:
+    """log(mean(exp(tilt * loss))) / tilt over the parts with pixels: from their mean up to their worst."""
+    means = sums[pixels > 0] / pixels[pixels > 0]
+    return ((tilt * means).logsumexp(0) - math.log(len(means))) / tilt if len(means) else sums.sum()
 
 
 def _dice(probabilities: torch.Tensor, truth: torch.Tensor) -> torch.Tensor:

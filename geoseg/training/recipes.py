@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
+from geoseg.defaults import METHODS
 from geoseg.errors import InputError
 
 _BUILT_IN = Path(__file__).with_name("recipe_files")
@@ -15,7 +16,7 @@ _BUILT_IN = Path(__file__).with_name("recipe_files")
 
 @dataclass(frozen=True)
 class Recipe:
-    """The defaults are the `modern` recipe. docs/training.md explains each key."""
+    """The defaults are the `modern` recipe. docs/recipes.md explains each key."""
 
     arch: str | None = None
     encoder: str | None = None
@@ -33,8 +34,6 @@ class Recipe:
     batch_size: int = 8
     crop: int = 320
     rare_boost: float = 0.75
-    group_by: str | None = None
-    group_balance: float = 0.0
 
     scale: tuple[float, float] = (0.8, 1.25)
     flips: bool = True
@@ -55,12 +54,29 @@ class Recipe:
     dice: float = 1.0
     gap_weight: float = 3.0
 
+    group_by: str = "group"
+    group_balance: float = 0.0
+    tilt: float = 0.0
+    tilt_over: str = "classes"
+    group_thresholds: bool = False
+
+    method: str = "cbst"
+    keep_share: float = 0.5
+    rounds: int = 6
+    target_weight: float = 0.5
+    source_only: float = 0.4
+
     validations: int = 10
     keep: str = "best"
     seed: int = 0
     precision: str = "auto"
     window: int = 1024
     half_weights: bool = False
+
+    @property
+    def uses_groups(self) -> bool:
+        tilts_groups = self.tilt and self.tilt_over == "groups"
+        return bool(self.group_balance or tilts_groups or self.group_thresholds or self.keep == "worst-group")
 
     def __post_init__(self) -> None:
         for entry in fields(self):
@@ -83,10 +99,12 @@ def _one_of(*choices: str) -> tuple[str, Callable[[Any], bool]]:
 
 
 _SHARE = ("a number from 0 up to 1", lambda value: _number(value) and value < 1)
+_PART = ("above 0 and below 1", lambda value: _number(value) and 0 < value < 1)
 _RULE_BY_TYPE: dict[Any, tuple[str, Callable[[Any], bool]]] = {
     bool: ("true or false, without quotes", lambda value: isinstance(value, bool)),
     int: _whole(1, 10**8),
     float: ("a number, 0 or more", _number),
+    str: ("text in quotes", lambda value: isinstance(value, str)),
     str | None: ("text in quotes", lambda value: isinstance(value, str)),
 }
 _RULES: dict[str, tuple[str, Callable[[Any], bool]]] = {
@@ -114,12 +132,16 @@ _RULES: dict[str, tuple[str, Callable[[Any], bool]]] = {
     ),
     "optimiser": _one_of("adamw", "sgd"),
     "schedule": _one_of("cosine", "poly"),
-    "keep": _one_of("best", "last"),
+    "keep": _one_of("best", "last", "worst-group"),
+    "tilt_over": _one_of("classes", "groups"),
+    "method": _one_of(*METHODS),
+    "keep_share": _PART,
+    "source_only": _PART,
     "precision": _one_of("auto", "32"),
 }
 
 
-def load_recipe(recipe: str | os.PathLike[str], overrides: Mapping[str, Any]) -> Recipe:
+def load_recipe(recipe: str | os.PathLike[str], *overrides: Mapping[str, Any]) -> Recipe:
     """A built-in recipe by name or a TOML file, changed by the `overrides` that are not None."""
     names = sorted(path.stem for path in _BUILT_IN.glob("*.toml"))
     path = _BUILT_IN / f"{recipe}.toml" if recipe in names else Path(recipe)
@@ -129,7 +151,8 @@ def load_recipe(recipe: str | os.PathLike[str], overrides: Mapping[str, Any]) ->
         values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:
         raise InputError(f"{path}: cannot be read as a UTF-8 TOML recipe: {error}") from error
-    given = {key: value for key, value in overrides.items() if value is not None}
+    given = {key: value for changes in overrides for key, value in changes.items() if value is not None}
+    given |= {key: os.fspath(value) for key, value in given.items() if isinstance(value, os.PathLike)}
     if given.get("arch", values.get("arch")) != values.get("arch") and "arch" in values:
         values.pop("arch_options", None)
     if given.get("arch") == "enet":

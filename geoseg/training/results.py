@@ -34,6 +34,8 @@ def write_results(
     validated = (
         "ground held out from them" if corpus.held_out else f"{len(corpus.validation)} validation images"
     )
+    if corpus.target:
+        validated += f". It was adapted by {recipe.method.upper()} to {len(corpus.target)} unlabelled images"
     card = Card(
         description=f"Trained for {recipe.steps} steps"
         + (f", starting from {initial.name}." if initial else "."),

@@ -1,13 +1,16 @@
 """Which patches to train and validate on. This is the one module that knows TorchGeo's versions."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
+import torch
 import torchgeo.samplers
+from torch.utils.data import DataLoader
 
 from geoseg.arrays import Array, Box
-from geoseg.errors import InputError
+from geoseg.training.augmentation import patch_size
 from geoseg.training.datasets import Query, SceneDataset
 from geoseg.training.recipes import Recipe
 from geoseg.training.scenes import Scene
@@ -22,46 +25,59 @@ def grid_queries(dataset: SceneDataset, size: int) -> list[Query]:
     return list(sampler(dataset, size=size, stride=size))
 
 
+def patch_loader(
+    pools: Sequence[Sequence[Scene]], recipe: Recipe, steps: range, rank: int = 0, on_gpu: bool = False
+) -> DataLoader[Any]:
+    """A batch for each step, with `batch_size` patches from each pool of scenes in turn."""
+    sampler = RareClassSampler(pools, recipe, steps, rank)
+    # Cutting patches from the cache is too quick to repay worker processes on a CPU.
+    cached = all(scene.cache for scene in sampler.dataset.scenes)
+    workers = 0 if cached and not on_gpu else min(4, torch.get_num_threads())
+    size = recipe.batch_size * len(pools)
+    return DataLoader(sampler.dataset, size, sampler=sampler, num_workers=workers, pin_memory=on_gpu)
+
+
 class RareClassSampler(torchgeo.samplers.GeoSampler):
-    """Patches of side `size` around labelled cells, drawn more often where classes are rare.
+    """Patches around labelled cells, drawn more often where classes or groups are rare.
 
     A step's patches depend only on the seed, the step and the process, which makes resuming exact.
     """
 
-    def __init__(self, dataset: SceneDataset, size: int, recipe: Recipe, steps: range, rank: int = 0) -> None:
-        self._dataset, self._size, self._recipe, self._steps, self._rank = dataset, size, recipe, steps, rank
-        weights = _cell_weights(dataset.scenes, recipe)
-        self._cumulative = np.cumsum(np.concatenate(weights))
-        self._first_cells = np.cumsum([0, *map(len, weights)])
+    def __init__(self, pools: Sequence[Sequence[Scene]], recipe: Recipe, steps: range, rank: int) -> None:
+        self._size, self._recipe, self._steps, self._rank = patch_size(recipe), recipe, steps, rank
+        self.dataset = SceneDataset([scene for pool in pools for scene in pool], self._size)
+        self._first_cells = np.cumsum([0, *(len(scene.cells) for scene in self.dataset.scenes)])
+        cumulative = [np.cumsum(np.concatenate(_cell_weights(pool, recipe))) for pool in pools]
+        self._pools = list(zip(cumulative, accumulate(map(len, cumulative), initial=0), strict=False))
 
     def __len__(self) -> int:
-        return len(self._steps) * self._recipe.batch_size
+        return len(self._steps) * len(self._pools) * self._recipe.batch_size
 
     def __iter__(self) -> Iterator[Any]:
         for step in self._steps:
             random = np.random.default_rng([self._recipe.seed, step, self._rank])
-            for _ in range(self._recipe.batch_size):
-                yield self._draw(random)
+            for cumulative, first_cell in self._pools:
+                for _ in range(self._recipe.batch_size):
+                    drawn = int(np.searchsorted(cumulative, random.random() * cumulative[-1], "right"))
+                    yield self._patch_around(first_cell + drawn, random)
 
-    def _draw(self, random: np.random.Generator) -> Query:
-        drawn = int(np.searchsorted(self._cumulative, random.random() * self._cumulative[-1], "right"))
+    def _patch_around(self, drawn: int, random: np.random.Generator) -> Query:
         index = int(np.searchsorted(self._first_cells, drawn, "right")) - 1
-        scene, crop = self._dataset.scenes[index], self._recipe.crop
+        scene, crop = self.dataset.scenes[index], self._recipe.crop
         cell = scene.cells[drawn - self._first_cells[index]]
 
         def start(cell_start: int, cell_stop: int, low: int, high: int) -> int:
             centre = int(random.integers(cell_start - crop // 4, cell_stop + crop // 4))
             # Keep the crop inside the scene, or the scene inside the crop.
             low, high = sorted((low + crop // 2, high - crop // 2))
-            centre = min(max(centre, low), high)
-            return centre - self._size // 2
+            return min(max(centre, low), high) - self._size // 2
 
         top = start(cell.top, cell.bottom, scene.box.top, scene.box.bottom)
         left = start(cell.left, cell.right, scene.box.left, scene.box.right)
-        return self._dataset.query(index, Box(top, left, top + self._size, left + self._size))
+        return self.dataset.query(index, Box(top, left, top + self._size, left + self._size))
 
 
-def _cell_weights(scenes: list[Scene], recipe: Recipe) -> list[Array]:
+def _cell_weights(scenes: Sequence[Scene], recipe: Recipe) -> list[Array]:
     counts = [_trainable_counts(scene) for scene in scenes]
     totals = np.sum([cells.sum(axis=0) for cells in counts], axis=0)
     rarity = (totals.max() / np.maximum(totals, 1)) ** recipe.rare_boost
@@ -70,15 +86,10 @@ def _cell_weights(scenes: list[Scene], recipe: Recipe) -> list[Array]:
         # Imagery that was enlarged holds fewer real pixels.
         detail = min(1.0, scene.imagery.grid.width / scene.grid.width) ** 2
         weights.append(detail * np.minimum(cells @ rarity, _MAX_BOOST * cells.sum(axis=1)))
-    if not recipe.group_by:
-        return weights
-    key = recipe.group_by.lower()
-    if not any(key in scene.sample.attributes for scene in scenes):
-        raise InputError(f"the recipe groups by '{key}', and no tiles.csv gives the images such a column")
-    _, groups = np.unique([scene.sample.attributes.get(key, "") for scene in scenes], return_inverse=True)
-    masses = np.bincount(groups, [cells.sum() for cells in weights]) + 1
+    masses = np.bincount([scene.group for scene in scenes], [cells.sum() for cells in weights]) + 1
     return [
-        cells * masses[group] ** -recipe.group_balance for cells, group in zip(weights, groups, strict=True)
+        cells * masses[scene.group] ** -recipe.group_balance
+        for cells, scene in zip(weights, scenes, strict=True)
     ]
 
 

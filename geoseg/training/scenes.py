@@ -10,10 +10,11 @@ from scipy import ndimage
 from geoseg.arrays import Array, Box
 from geoseg.io.grid import Grid
 from geoseg.io.imagery import Imagery, ImageryReader
+from geoseg.io.placement import burn
 from geoseg.io.resample import fill_missing, read_resampled
+from geoseg.labels.opening import Labels
+from geoseg.labels.samples import Sample
 from geoseg.schemes import NODATA, Scheme
-from geoseg.training.labels import Labels, burn
-from geoseg.training.layouts import Sample
 
 CELL = 64
 # Background in a gap between buildings narrower than this is weighted up.
@@ -36,10 +37,11 @@ class Scene:
     labels: Labels
     area: Array | None
     scheme: Scheme
-    merge: Array
+    merge: bytes
     box: Box
+    group: int
     hidden: Box | None = None
-    cache: Path | None = None
+    cache: tuple[Path, Box] | None = None
     cells: tuple[Box, ...] = ()
     cell_counts: Array | None = None
 
@@ -52,8 +54,8 @@ class Scene:
         inside = box.overlap(self.box)
         assert inside is not None
         if self.cache:
-            stored = np.load(self.cache, mmap_mode="r")
-            planes = np.array(stored[inside.within(self.labels.box)])
+            path, stored = self.cache
+            planes = np.array(np.load(path, mmap_mode="r")[inside.within(stored)])
         else:
             with closing(ImageryReader(self.imagery)) as reader:
                 planes = self._from_source(reader, inside)
@@ -87,13 +89,17 @@ class Scene:
                         cells.append(cell)
                         counts.append(found.astype(np.uint16))
         return replace(
-            self, cache=cache, cells=tuple(cells), cell_counts=np.array(counts).reshape(-1, classes)
+            self,
+            cache=(cache, self.box) if cache else None,
+            cells=tuple(cells),
+            cell_counts=np.array(counts).reshape(-1, classes),
         )
 
     def _from_source(self, reader: ImageryReader, box: Box) -> Array:
         pixels, coverage = read_resampled(reader, self.grid, box)
-        channels, touching = self.labels.read(box)
-        channels = self.merge[channels]
+        codes = self.labels.read(box)
+        channels = np.frombuffer(self.merge, np.uint8)[self.labels.channels(codes)]
+        touching = self.labels.touching(box, codes)
         if self.area is not None:
             channels[burn(self.area, box) == 0] = NODATA
         if coverage is not None:

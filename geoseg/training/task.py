@@ -3,7 +3,7 @@
 import copy
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,18 +17,23 @@ from geoseg.errors import GeosegError
 from geoseg.evaluation.confusion import Confusion
 from geoseg.models.layers import normalise
 from geoseg.models.model import Model
-from geoseg.training.augmentation import augment, patch_size
+from geoseg.schemes import NODATA
+from geoseg.training.augmentation import random_crops, recolour
 from geoseg.training.checkpoints import load_checkpoint, save_checkpoint
 from geoseg.training.corpus import Corpus
 from geoseg.training.cpu_tuning import keep_depthwise_in_float32
-from geoseg.training.datasets import SceneDataset
 from geoseg.training.history import Record, write_log
 from geoseg.training.losses import segmentation_loss
+from geoseg.training.optimisers import build_optimiser, set_rates
 from geoseg.training.recipes import Recipe
-from geoseg.training.samplers import RareClassSampler
+from geoseg.training.samplers import patch_loader
+from geoseg.training.self_training import Crops, PseudoLabeller
 from geoseg.training.validation import validate
 
 CHECKPOINT_SECONDS = 60
+_SURVEY_PATCHES = 256
+
+Report = Callable[[tuple[int, Record | None]], None]
 
 
 @dataclass(frozen=True)
@@ -43,33 +48,18 @@ class Job:
     starts_trained: bool
 
 
-def rate_factor(step: int, recipe: Recipe) -> float:
-    done = step / recipe.steps
-    decay = (1 + math.cos(math.pi * done)) / 2 if recipe.schedule == "cosine" else (1 - done) ** 0.9
-    return float(min(decay, (step + 1) / max(1.0, recipe.warmup * recipe.steps)))
-
-
-def patch_loader(job: Job, steps: range, rank: int, on_gpu: bool) -> DataLoader[Any]:
-    size, scenes = patch_size(job.recipe), job.corpus.train
-    dataset = SceneDataset(scenes, size)
-    sampler = RareClassSampler(dataset, size, job.recipe, steps, rank)
-    # Cutting patches from the cache is too quick to repay worker processes on a CPU.
-    workers = min(4, torch.get_num_threads()) if on_gpu or not all(scene.cache for scene in scenes) else 0
-    return DataLoader(dataset, job.recipe.batch_size, sampler=sampler, num_workers=workers, pin_memory=on_gpu)
-
-
 class SegmentationTask(lightning.LightningModule):
     """Everything random is drawn afresh from the seed, the step and the process, so resuming is exact."""
 
-    def __init__(
-        self, network: torch.nn.Module, job: Job, report: Callable[[tuple[int, Record | None]], None]
-    ) -> None:
+    def __init__(self, network: torch.nn.Module, job: Job, report: Report) -> None:
         super().__init__()
         self.job, self.recipe, self.report = job, job.recipe, report
         self.network = network.to(memory_format=torch.channels_last)
-        self.averaged = (
-            copy.deepcopy(self.network).requires_grad_(False) if self.recipe.average else self.network
-        )
+        self.averaged = copy.deepcopy(network).requires_grad_(False) if self.recipe.average else network
+        self.labeller = None
+        if job.corpus.target:
+            groups = 1 + max(scene.group for scene in job.corpus.target)
+            self.labeller = PseudoLabeller(network, self.recipe, groups, len(job.model.scheme.classes))
         self.step, self.seconds, self.losses = 0, 0.0, list[float]()
         self.history: list[Record] = []
         self.best: dict[str, Any] = {}
@@ -79,35 +69,12 @@ class SegmentationTask(lightning.LightningModule):
             self.step, self.seconds, self.losses, self.history, self.best = self._resumed["progress"]
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        recipe = self.recipe
-        groups = [
-            {
-                "params": [
-                    weights
-                    for name, weights in self.network.named_parameters()
-                    if weights.requires_grad and name.startswith("encoder.") == in_encoder
-                ],
-                "base_rate": recipe.learning_rate * (recipe.encoder_rate if in_encoder else 1),
-            }
-            for in_encoder in (True, False)
-        ]
-        if recipe.optimiser == "sgd":
-            return torch.optim.SGD(groups, momentum=0.9, weight_decay=recipe.weight_decay)
-        return torch.optim.AdamW(
-            groups, weight_decay=recipe.weight_decay, fused=self.trainer.precision != "16-mixed"
-        )
-
-    def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
-        # Lightning's own clipping refuses fused optimisers. Float16 gradients are unscaled by now.
-        if self.recipe.clip:
-            torch.nn.utils.clip_grad_norm_(
-                self.network.parameters(), self.recipe.clip, foreach=self.device.type != "mps"
-            )
+        return build_optimiser(self.network, self.recipe, fused=self.trainer.precision != "16-mixed")
 
     def train_dataloader(self) -> DataLoader[Any]:
-        return patch_loader(
-            self.job, range(self.step, self.recipe.steps), self.global_rank, self.device.type == "cuda"
-        )
+        pools = [pool for pool in (self.job.corpus.train, self.job.corpus.target) if pool]
+        steps = range(self.step, self.recipe.steps)
+        return patch_loader(pools, self.recipe, steps, self.global_rank, self.device.type == "cuda")
 
     def on_train_start(self) -> None:
         if self.device.type == "cpu":
@@ -119,30 +86,44 @@ class SegmentationTask(lightning.LightningModule):
             self._resumed = None
         elif self.job.starts_trained:
             self._validate()
+        self._train_mode()
         self.report((self.step, self.history[-1] if self.history else None))
 
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
-        torch.manual_seed(
-            np.random.SeedSequence([self.recipe.seed, self.step, self.global_rank]).generate_state(1)[0]
-        )
-        for group in self.trainer.optimizers[0].param_groups:
-            group["lr"] = group["base_rate"] * rate_factor(self.step, self.recipe)
-        if batch_idx == 0:
-            self._train_mode()
+        seeds = np.random.SeedSequence([self.recipe.seed, self.step, self.global_rank])
+        torch.manual_seed(seeds.generate_state(1)[0])
+        set_rates(self.trainer.optimizers[0], self.step, self.recipe)
+        if self.labeller and self.step % math.ceil(self.recipe.steps / self.recipe.rounds) == 0:
+            self.labeller.start_round(self.averaged, self._survey())
 
     def training_step(self, batch: dict[str, torch.Tensor]) -> torch.Tensor:
+        recipe, model = self.recipe, self.job.model
         with torch.autocast(self.device.type, enabled=False):
-            pixels, labels, gaps = augment(batch, self.recipe)
-        logits = self.network(normalise(pixels, self.job.model))
-        return segmentation_loss(logits, labels, gaps, self.job.model.scheme, self.recipe)
+            plain, labels, gaps = random_crops(batch, recipe)
+            pixels = recolour(plain, recipe.colour)
+        logits, groups = self.network(normalise(pixels, model)), batch["group"]
+        source, target = slice(recipe.batch_size), slice(recipe.batch_size, None)
+        loss = segmentation_loss(
+            logits[source], labels[source], gaps[source], groups[source], model.scheme, recipe
+        )
+        if not self.labeller:
+            return loss
+        valid = labels[target] != NODATA
+        guesses = self.labeller.labels(normalise(plain[target], model), valid, groups[target])
+        return loss + self.labeller.loss(logits[target], guesses, valid)
+
+    def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
+        # Lightning's own clipping refuses fused optimisers. Float16 gradients are unscaled by now.
+        if self.recipe.clip:
+            torch.nn.utils.clip_grad_norm_(
+                self.network.parameters(), self.recipe.clip, foreach=self.device.type != "mps"
+            )
 
     def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
         self.step += 1
         self.losses.append(float(outputs["loss"]))
         if not math.isfinite(self.losses[-1]):
-            raise GeosegError(
-                f"the loss is not a number at step {self.step}. Lower the recipe's learning_rate."
-            )
+            raise GeosegError(f"the loss is not a number at step {self.step}. Lower the learning_rate.")
         if self.recipe.average:
             self._update_average()
         period = math.ceil(self.recipe.steps / self.recipe.validations)
@@ -154,12 +135,19 @@ class SegmentationTask(lightning.LightningModule):
                 self._save()
             self.report((self.step, self.history[-1] if due else None))
 
+    def _survey(self) -> Iterator[Crops]:
+        steps = range(math.ceil(_SURVEY_PATCHES / self.recipe.batch_size))
+        for batch in patch_loader([self.job.corpus.target], self.recipe, steps):
+            batch = {name: tensor.to(self.device) for name, tensor in batch.items()}
+            pixels, labels, _ = random_crops(batch, self.recipe)
+            # The caller's teacher runs inside this context, in the precision that it will label in.
+            with self.trainer.precision_plugin.forward_context():
+                yield normalise(pixels, self.job.model), labels != NODATA, batch["group"]
+
     def _train_mode(self) -> None:
         for layer in self.network.modules():
-            frozen = isinstance(layer, torch.nn.BatchNorm2d) and (
-                self.recipe.freeze_norm or not layer.weight.requires_grad
-            )
-            layer.training = not frozen
+            is_norm = isinstance(layer, torch.nn.BatchNorm2d)
+            layer.training = not (is_norm and (self.recipe.freeze_norm or not layer.weight.requires_grad))
 
     @torch.no_grad()
     def _update_average(self) -> None:
@@ -177,15 +165,20 @@ class SegmentationTask(lightning.LightningModule):
             self.averaged.eval(), job.model, job.corpus.validation, self.global_rank, trainer.world_size
         )
         self._train_mode()
-        summed = trainer.strategy.reduce(torch.from_numpy(own.counts).to(self.device), reduce_op="sum")
-        counts = Confusion(summed.cpu().numpy())
+        by_group = (
+            trainer.strategy.reduce(torch.from_numpy(own).to(self.device), reduce_op="sum").cpu().numpy()
+        )
         loss = sum(self.losses) / len(self.losses) if self.losses else None
         record = Record(
-            step=self.step, seconds=round(self._tick(), 1), loss=loss, counts=counts.counts.tolist()
+            step=self.step, seconds=round(self._tick(), 1), loss=loss, counts=by_group.sum(axis=0).tolist()
         )
         self.history.append(record)
         self.losses = []
-        score = counts.miou() or 0
+        judged = by_group if self.recipe.keep == "worst-group" else [by_group.sum(axis=0)]
+        score = min((Confusion(counts).miou() or 0 for counts in judged if counts.any()), default=0)
+        # Source scores cannot show that not adapting would be better on the target.
+        if self.labeller and self.step == 0:
+            return
         if self.recipe.keep == "last" or not self.best or score > self.best["score"]:
             weights = {name: tensor.cpu().clone() for name, tensor in self.averaged.state_dict().items()}
             self.best = {"score": score, "record": record, "weights": weights}

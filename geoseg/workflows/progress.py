@@ -17,3 +17,8 @@ class Progress:
 
 
 ProgressCallback = Callable[[Progress], None]
+
+
+def reporter(progress: ProgressCallback | None) -> Callable[[str, int, int], None]:
+    """`progress` in the form that the layers below the workflows call."""
+    return lambda task, done, total: progress(Progress(task, done, total)) if progress else None

@@ -64,7 +64,7 @@ def test_mixed_crss_and_resolutions_and_two_images_of_one_place():
     corpus = corpus_of("all", XBD | {"model_gsd": 0.5}, labels=write_raster("labels.tif", village()))
     assert len(corpus.train) == 3
     for scene in corpus.train:
-        planes = np.load(scene.cache)
+        planes = np.load(scene.cache[0])
         assert (planes[-2] == 1).sum() == pytest.approx(15 * 280, rel=0.05)
         assert np.median(planes[0][planes[-2] == 1]) == pytest.approx(220, abs=5)
         # The same strip of ground is hidden in all three.

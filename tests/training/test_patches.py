@@ -1,30 +1,42 @@
 """Sampling, augmentation, the loss and validation."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
 from torch.nn import functional
 
 from geoseg.models.model import Model
-from geoseg.training.augmentation import augment, patch_size
-from geoseg.training.datasets import SceneDataset
+from geoseg.training.augmentation import patch_size, random_crops
 from geoseg.training.losses import segmentation_loss
 from geoseg.training.recipes import Recipe
-from geoseg.training.samplers import RareClassSampler
+from geoseg.training.samplers import patch_loader
 from geoseg.training.validation import validate
 from tests.helpers import PAINTS, XBD, painted, village, write_raster
 from tests.training_data import corpus_of, write_tiles
 
 
-def queries(dataset, steps, rank=0, **recipe):
-    return list(RareClassSampler(dataset, 64, Recipe(crop=64, **recipe), steps, rank))
+def draws(scenes, steps, rank=0, **recipe):
+    batches = list(patch_loader([scenes], Recipe(crop=64, scale=(1, 1), **recipe), steps, rank))
+    return {key: torch.cat([batch[key] for batch in batches]) for key in ("mask", "group")}
 
 
 def test_patches_depend_only_on_seed_step_and_process():
-    dataset = SceneDataset(corpus_of(write_tiles()).train, 64)
-    assert queries(dataset, range(5))[24:] == queries(dataset, range(3, 5))
-    assert queries(dataset, range(5)) != queries(dataset, range(5), rank=1)
-    assert queries(dataset, range(5)) != queries(dataset, range(5), seed=1)
+    scenes = corpus_of(write_tiles()).train
+    masks = draws(scenes, range(5))["mask"]
+    assert torch.equal(masks[24:], draws(scenes, range(3, 5))["mask"])
+    assert not torch.equal(masks, draws(scenes, range(5), rank=1)["mask"])
+    assert not torch.equal(masks, draws(scenes, range(5), seed=1)["mask"])
+
+
+def test_groups_can_be_drawn_equally_often():
+    write_tiles(count=5)
+    Path("data/tiles.csv").write_text("name,group\n0,rural\n1,urban\n2,urban\n3,urban\n4,urban\n")
+    scenes = corpus_of("data", {"group_balance": 1.0}).train
+    for balance, urban in (0.0, 0.8), (1.0, 0.5):
+        groups = draws(scenes, range(80), group_balance=balance)["group"]
+        assert groups.float().mean() == pytest.approx(urban, abs=0.06)
 
 
 def test_rare_classes_are_favoured():
@@ -33,12 +45,10 @@ def test_rare_classes_are_favoured():
     for split in "train", "val":
         write_raster(f"data/{split}/images/a.tif", painted(classes))
         write_raster(f"data/{split}/masks/a.tif", classes)
-    dataset = SceneDataset(corpus_of("data", {"classes": "xbd"}).train, 64)
+    scenes = corpus_of("data", {"classes": "xbd"}).train
 
     def share(boost):
-        return np.mean(
-            [(dataset[q]["mask"] == 4).any() for q in queries(dataset, range(60), rare_boost=boost)]
-        )
+        return (draws(scenes, range(60), rare_boost=boost)["mask"] == 4).any(1).any(1).float().mean()
 
     assert share(0.75) > 3 * share(0) > 0
 
@@ -49,7 +59,7 @@ def test_labels_move_with_their_pixels(changes):
     classes = village(300, 300)[: patch_size(recipe), : patch_size(recipe)]
     one = {"image": painted(classes), "mask": classes, "gaps": classes == 4}
     torch.manual_seed(0)
-    pixels, labels, gaps = augment(
+    pixels, labels, gaps = random_crops(
         {k: torch.tensor(np.stack([v] * 16)).byte() for k, v in one.items()}, recipe
     )
     seen = torch.cdist(255 * pixels.permute(0, 2, 3, 1), torch.tensor(PAINTS).float()).argmin(-1)
@@ -64,11 +74,23 @@ def test_unlabelled_pixels_give_no_loss_and_no_gradient():
     logits, labels = torch.randn(2, 5, 8, 8, requires_grad=True), torch.randint(0, 5, (2, 8, 8))
     labels[:, :3] = 255
     gaps = torch.zeros_like(labels, dtype=torch.bool)
-    plain = segmentation_loss(logits, labels, gaps, XBD, Recipe(dice=0.0))
+    plain = segmentation_loss(logits, labels, gaps, torch.arange(2), XBD, Recipe(dice=0.0))
     assert plain.item() == pytest.approx(functional.cross_entropy(logits, labels, ignore_index=255).item())
-    segmentation_loss(logits, labels, ~gaps, XBD, Recipe()).backward()
+    segmentation_loss(logits, labels, ~gaps, torch.arange(2), XBD, Recipe()).backward()
     assert not logits.grad[:, :, :3].any() and logits.grad[:, :, 3:].all()
-    assert segmentation_loss(logits, torch.full_like(labels, 255), gaps, XBD, Recipe()) == 0
+    assert segmentation_loss(logits, torch.full_like(labels, 255), gaps, torch.arange(2), XBD, Recipe()) == 0
+
+
+@pytest.mark.parametrize("over", ["classes", "groups"])
+def test_the_tilted_loss_follows_its_formula(over):
+    torch.manual_seed(0)
+    logits, labels, groups = torch.randn(3, 5, 8, 8), torch.randint(0, 3, (3, 8, 8)), torch.tensor([4, 0, 4])
+    losses = functional.cross_entropy(logits, labels, reduction="none")
+    parts = [labels == 0, labels == 1, labels == 2] if over == "classes" else [groups == 0, groups == 4]
+    expected = torch.stack([(2 * losses[part].mean()).exp() for part in parts]).mean().log() / 2
+    recipe = Recipe(dice=0.0, tilt=2.0, tilt_over=over)
+    assert segmentation_loss(logits, labels, labels < 0, groups, XBD, recipe) == pytest.approx(expected)
+    assert segmentation_loss(logits, labels + 250, labels < 0, groups, XBD, recipe) == 0
 
 
 @pytest.mark.parametrize(("window", "fixed"), [(64, False), (70, True), (512, False)])
@@ -79,4 +101,4 @@ def test_validation_counts_each_pixel_once_over_all_processes(window, fixed):
     network, paints = torch.nn.Conv2d(3, 5, 1), torch.tensor(PAINTS / 255).float()
     network.load_state_dict({"weight": 2 * paints[:, :, None, None], "bias": -paints.square().sum(1)})
     counts = validate(network, model, scenes, 0, 2) + validate(network, model, scenes, 1, 2)
-    assert np.array_equal(counts.counts, np.diag(2 * np.bincount(village().ravel())))
+    assert np.array_equal(counts[0], np.diag(2 * np.bincount(village().ravel())))

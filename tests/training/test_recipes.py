@@ -3,8 +3,8 @@ from pathlib import Path
 import pytest
 
 from geoseg import InputError
+from geoseg.training.optimisers import rate_factor
 from geoseg.training.recipes import Recipe, load_recipe
-from geoseg.training.task import rate_factor
 from tests.helpers import ROOT
 
 

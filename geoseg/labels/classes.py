@@ -1,7 +1,7 @@
 """Settling which classes a data set's labels have."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,41 +11,42 @@ from geoseg.arrays import Box
 from geoseg.errors import InputError
 from geoseg.io.classmaps import stored_scheme
 from geoseg.io.rasters import RasterSource
+from geoseg.labels.layouts import RASTER_SUFFIXES
+from geoseg.labels.masks import COLOUR_BIT, describe_code, mask_codes
+from geoseg.labels.polygons import UNLABELLED, PolygonFiles
+from geoseg.labels.samples import Sample
 from geoseg.schemes import NODATA, Scheme, built_in_names, class_key, load_scheme, scheme_from_names
-from geoseg.training.labels import COLOUR_BIT, describe_code, mask_codes
-from geoseg.training.layouts import RASTER_SUFFIXES, Sample
 
 logger = logging.getLogger(__name__)
 
 _MAX_UNNAMED_CLASSES = 64
 
 
-def label_scheme(
-    samples: Sequence[Sample], initial: Scheme | None, polygon_classes: Callable[[Path], Sequence[Any]]
-) -> Scheme:
-    """The scheme that the layout or the files name, else the initial model's, else the values found."""
+def label_scheme(samples: Sequence[Sample], expected: Scheme | None, files: PolygonFiles) -> Scheme:
+    """The scheme that the layout or the files name, else the `expected` one, else the values found."""
     if named := samples[0].scheme:
         if named not in built_in_names():
-            raise InputError(
-                f"{samples[0].labels.parent}: these folders may hold {named}. Say which with --classes."
-            )
+            raise InputError(f"{samples[0].labels}: such folders may hold {named}. Say which with --classes.")
         return load_scheme(named)
-    paths = sorted({sample.labels for sample in samples})
+    paths = sorted({sample.labels for sample in samples if sample.labels})
     masks = [path for path in paths if path.suffix.lower() in RASTER_SUFFIXES]
-    if masks:
-        with RasterSource(str(masks[0])).opened() as dataset:
-            initial = stored_scheme(dataset, str(masks[0])) or initial
-    if initial:
-        return initial
+    if scheme := (masks and scheme_in(masks[0])) or expected:
+        return scheme
     if masks:
         logger.info("The masks do not name their classes. Give --classes to name them and to get buildings.")
         return _from_masks(masks)
-    names = {class_key(value) for path in paths for value in polygon_classes(path)}
-    names -= {"", "background", "un-classified", "not-assessed"}
-    xbd = load_scheme("xbd")
-    return (
-        xbd if names <= set(xbd.names) else scheme_from_names(["background", *sorted(names)], str(paths[0]))
-    )
+    names = {class_key(value) for path in paths for value in files.classes(path)} - {
+        "background",
+        *UNLABELLED,
+    }
+    if names <= set((xbd := load_scheme("xbd")).names):
+        return xbd
+    return scheme_from_names(["background", *sorted(names)], str(paths[0]))
+
+
+def scheme_in(raster: Path) -> Scheme | None:
+    with RasterSource(str(raster)).opened() as dataset:
+        return stored_scheme(dataset, str(raster))
 
 
 def _from_masks(paths: Sequence[Path]) -> Scheme:

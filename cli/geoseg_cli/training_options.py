@@ -1,0 +1,109 @@
+"""What the commands that train have in common."""
+
+import tomllib
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+import geoseg
+from geoseg import defaults
+from geoseg_cli import display, options
+
+Command = Callable[..., None]
+
+
+def _settings(_context: click.Context, _option: click.Parameter, pairs: tuple[str, ...]) -> dict[str, Any]:
+    settings: dict[str, Any] = {}
+    for pair in pairs:
+        try:
+            settings |= tomllib.loads(pair)
+        except tomllib.TOMLDecodeError:
+            # A shell strips the quotes from text.
+            key, equals, text = pair.partition("=")
+            if not equals:
+                raise click.BadParameter(f"write KEY=VALUE, not {pair}") from None
+            settings[key.strip()] = text.strip()
+    return settings
+
+
+def recipe(default: str, others: str) -> Callable[[Command], Command]:
+    return options.together(
+        click.option("-o", "--output", required=True, metavar="FOLDER", help="The folder to write."),
+        click.option(
+            "--recipe",
+            default=default,
+            metavar="NAME|FILE",
+            help=f"{default} (the default), {others}or a .toml file. Options win over it.",
+        ),
+        click.option("--steps", type=int, metavar="N", help="How many batches to train on."),
+        click.option("--batch-size", type=int, metavar="N", help="Patches per step on each device."),
+        click.option("--seed", type=int, metavar="N", help="Seeds the weights, patches and augmentation."),
+        click.option(
+            "--set",
+            "settings",
+            multiple=True,
+            callback=_settings,
+            metavar="KEY=VALUE",
+            help="Any recipe key.",
+        ),
+        options.classes,
+        options.merge,
+        options.where,
+    )
+
+
+network = options.together(
+    click.option("--arch", type=click.Choice(defaults.ARCHITECTURES), help="The network.  [default: swift]"),
+    click.option("--encoder", metavar="NAME", help="A timm encoder, such as resnet18."),
+)
+own_labels = options.together(
+    click.option(
+        "--labels", metavar="FILE", help="Polygons or a label raster for a raster or a folder of them."
+    ),
+    options.class_field,
+    options.area,
+    click.option(
+        "--gsd", type=float, metavar="METRES", help="The pixel size of images with no georeferencing."
+    ),
+    options.bands,
+)
+nodes = click.option("--nodes", type=click.IntRange(min=1), default=1, show_default=True, help="Machines.")
+running = options.together(
+    options.device,
+    click.option("--devices", default=1, show_default=True, help="GPUs or CPU processes on each machine."),
+    options.overwrite,
+    options.as_json,
+    options.quiet,
+)
+
+
+def echo_training(result: "geoseg.Training | None", as_json: bool) -> None:
+    if result is None:
+        return
+    if as_json:
+        display.echo_json(result)
+        return
+    scale = f"{result.gsd:g} m per pixel" if result.gsd else "the images' own pixel size"
+    images = f"{result.training_images} images" + f" and {result.target_images} unlabelled" * bool(
+        result.target_images
+    )
+    click.echo(f"Trained on {images} at {scale}: {result.steps} steps in {result.seconds:.0f} s")
+    ground = (
+        "ground held out from training"
+        if result.held_out
+        else f"{result.validation_images} validation images"
+    )
+    click.echo(
+        f"  IoU at step {result.kept_step}, on {ground}"
+        + (" in the source:" if result.target_images else ":")
+    )
+    scores = [*result.iou.items(), ("mean", result.miou)]
+    if result.initial_miou is not None:
+        scores.append(("mean before training", result.initial_miou))
+    width = max(len(name) for name, _ in scores)
+    for name, score in scores:
+        click.echo(f"    {name:<{width}}  " + ("absent" if score is None else f"{score:.3f}"))
+    if result.kept_step == 0:
+        click.echo("  Training did not improve on the initial model, so its weights were kept.")
+    click.echo(f"  Wrote {click.format_filename(result.model)}, which predict takes as --model")

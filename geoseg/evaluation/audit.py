@@ -1,0 +1,108 @@
+"""From counts to the audit of one or more predictions."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from geoseg.errors import InputError
+from geoseg.evaluation.cells import cell_grids
+from geoseg.evaluation.fairness import Difference, Fairness, change_between, compare_groups
+from geoseg.evaluation.findings import finding
+from geoseg.evaluation.pairs import Pair
+from geoseg.evaluation.scores import Region, Scorer, Scores
+from geoseg.evaluation.tally import Tally, strips_of, tally
+from geoseg.evaluation.zones import Breakdown
+from geoseg.schemes import Scheme
+
+
+@dataclass(frozen=True)
+class Audit:
+    """One prediction's figures. Those after the first of a call have their `difference` from it."""
+
+    prediction: str
+    finding: str
+    overall: Scores
+    zones: dict[str, Scores]
+    groups: dict[str, Scores]
+    fairness: Fairness | None
+    difference: Difference | None
+
+
+@dataclass(frozen=True)
+class _Scored:
+    audit: Audit
+    tally: Tally
+    overall: Region
+    groups: dict[str, Region]
+
+
+def audit(
+    predictions: Mapping[str, Sequence[Pair]],
+    scheme: Scheme,
+    breakdown: Breakdown,
+    min_area: float,
+    block_size: float | None,
+    show: Callable[[str, int, int], None],
+) -> list[Audit]:
+    total = sum(len(strips_of(pair.grid)) for pairs in predictions.values() for pair in pairs)
+    steps, scored = iter(range(1, total + 1)), []
+    for name, pairs in predictions.items():
+        cells = cell_grids([pair.grid for pair in pairs], block_size)
+        counts = tally(
+            pairs, cells, breakdown, scheme, min_area, lambda: show("Counting", next(steps), total)
+        )
+        _check_overlap(name, pairs, counts, breakdown)
+        scored.append(_scored(name, counts, breakdown))
+    first, *others = scored
+    return [first.audit, *(replace(other.audit, difference=_difference(first, other)) for other in others)]
+
+
+def _check_overlap(name: str, pairs: Sequence[Pair], counts: Tally, breakdown: Breakdown) -> None:
+    side = len(counts.scheme.classes) + 1
+    if not counts.pixels.sum(axis=0).reshape(side, side)[:-1, :-1].any():
+        raise InputError(f"{name} and {pairs[0].sample.labels} do not overlap: no pixel has a class in both")
+    if breakdown.source and not any(features for features, _ in counts.units):
+        raise InputError(f"{breakdown.source}: the zones do not overlap {name}")
+
+
+def _scored(name: str, counts: Tally, breakdown: Breakdown) -> _Scored:
+    scorer = Scorer(counts)
+    overall, nothing = scorer.region(np.arange(len(counts.units))), scorer.region(np.arange(0))
+
+    def region(features: Sequence[int]) -> Region:
+        units = counts.units_in(features)
+        return scorer.region(units) if len(units) else nothing
+
+    groups = {group: region(features) for group, features in breakdown.groups.items()}
+    zones = {zone: region(features).scores for zone, features in breakdown.zones.items()}
+    fairness, by_group = compare_groups(groups), {group: each.scores for group, each in groups.items()}
+    sentence = finding(overall.scores, zones, by_group, fairness)
+    return _Scored(
+        Audit(name, sentence, overall.scores, zones, by_group, fairness, None), counts, overall, groups
+    )
+
+
+def _difference(first: _Scored, other: _Scored) -> Difference:
+    # Replicates pair up only if the squares are the same ground.
+    paired = all(
+        a.box == b.box and a.crs == b.crs and np.allclose(a.transform[:6], b.transform[:6], rtol=1e-7, atol=0)
+        for a, b in zip(first.tally.cells, other.tally.cells, strict=True)
+    )
+    gap = None
+    if fairness := first.audit.fairness:
+        signs = {fairness.best_group: 1, fairness.worst_group: -1}
+        terms = [
+            (sign * way, side.groups[group])
+            for way, side in ((1, other), (-1, first))
+            for group, sign in signs.items()
+        ]
+        gap = change_between(paired, *terms)
+    return Difference(
+        miou=change_between(paired, (1, other.overall), (-1, first.overall)),
+        groups={
+            name: change_between(paired, (1, other.groups[name]), (-1, group))
+            for name, group in first.groups.items()
+        },
+        gap=gap,
+    )

@@ -1,0 +1,79 @@
+"""Finding the truth for each class map or image."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from geoseg.errors import InputError
+from geoseg.labels.layouts import RASTER_SUFFIXES, VECTOR_SUFFIXES, data_set, files_in
+from geoseg.labels.samples import Sample, plain_name
+from geoseg.labels.tables import Where, chosen, described, find_table
+
+
+@dataclass(frozen=True)
+class Matches:
+    """`left_out` has the class maps with no truth, and the truth with no class map."""
+
+    maps: list[Path]
+    samples: list[Sample]
+    left_out: list[Path]
+
+
+def labelled_images(data: Path, table: Path | None, where: Where | None) -> list[Sample]:
+    """The samples to run a model on: those kept from training, if the data set says which."""
+    samples = described(data_set(data), table) if data.is_dir() else []
+    if not samples:
+        raise InputError(
+            f"{data}: to score a model, give a data set of images with labels, such as images/ and masks/"
+        )
+    samples = sorted(chosen(samples, where), key=lambda sample: sample.name)
+    return [sample for sample in samples if sample.split in ("val", "test")] or samples
+
+
+def match(prediction: Path, truth: Path, table: Path | None, where: Where | None) -> Matches:
+    for path in prediction, truth:
+        if not path.exists():
+            raise InputError(f"{path}: no such file or folder")
+    maps = {plain_name(prediction): prediction}
+    if prediction.is_dir():
+        maps = files_in(prediction, only="classes") or files_in(prediction)
+    if not maps:
+        raise InputError(f"{prediction}: holds neither class maps nor a model")
+    if not truth.is_dir():
+        found = [Sample(path, truth, paired=False) for path in maps.values()]
+        samples = chosen(described(found, table or find_table(truth.parent)), where)
+        return Matches([sample.image for sample in samples], samples, [])
+
+    masks = (Sample(path, path) for path in files_in(truth, RASTER_SUFFIXES + VECTOR_SUFFIXES).values())
+    found = (
+        described(data_set(truth), table)
+        if data_set(truth)
+        else described(list(masks), table or find_table(truth))
+    )
+    wanted = chosen(found, where)
+    samples = _named(wanted, sorted(maps))
+    if not samples:
+        raise InputError(f"{truth}: has no labels named like the class maps, such as '{next(iter(maps))}'")
+    known, splits = {sample.name for sample in found}, {sample.split for sample in samples}
+    left_out = [path for name, path in maps.items() if name not in known]
+    if prediction.is_dir():
+        left_out += [s.labels for s in wanted if s.labels and s.split in splits and s.name not in maps]
+    # A mask may lie on any grid, so long as it overlaps.
+    samples = [
+        replace(s, paired=bool(s.labels and s.labels.suffix.lower() in VECTOR_SUFFIXES)) for s in samples
+    ]
+    return Matches([maps[sample.name] for sample in samples], samples, left_out)
+
+
+def _named(samples: Sequence[Sample], names: Sequence[str]) -> list[Sample]:
+    by_name = defaultdict(list)
+    for sample in samples:
+        by_name[sample.name].append(sample)
+    for name in names:
+        if len(by_name[name]) > 1:
+            first, second, *_ = (sample.labels for sample in by_name[name])
+            raise InputError(
+                f"both {first} and {second} could be the truth for '{name}'. Give one split's folder."
+            )
+    return [sample for name in names for sample in by_name[name]]

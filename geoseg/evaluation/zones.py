@@ -1,0 +1,77 @@
+"""The areas and groups that an audit is broken down by."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from geoseg.arrays import Array
+from geoseg.errors import InputError
+from geoseg.io.grid import Grid
+from geoseg.io.placement import outline, polygons_on
+from geoseg.io.vectors import find_field, read_polygons
+from geoseg.labels.samples import Sample
+from geoseg.labels.tables import values_of
+
+MAX_GROUPS = 50
+_BLANK = "(blank)"
+
+
+@dataclass(frozen=True)
+class Breakdown:
+    """Zones and groups as sets of features: the polygons of `frame`, or else whole class maps."""
+
+    zones: dict[str, list[int]] = field(default_factory=dict)
+    groups: dict[str, list[int]] = field(default_factory=dict)
+    frame: Any = None
+    source: Path | None = None
+
+    def __post_init__(self) -> None:
+        if len(self.groups) > MAX_GROUPS:
+            raise InputError(f"--group-by gives {len(self.groups)} groups, and the limit is {MAX_GROUPS}")
+
+    def features_on(self, grid: Grid, number: int) -> tuple[Array, Array]:
+        """The shapes on the grid of class map `number`, and which features they are."""
+        if self.source is None:
+            return np.array([outline(grid.box)]), np.array([number])
+        if grid.crs is None and self.frame.crs is not None:
+            raise InputError(f"{self.source}: cannot be placed on class maps that have no CRS")
+        return polygons_on(self.frame, grid, self.source)
+
+
+def by_zones(path: Path, id_field: str | None, group_field: str | None) -> Breakdown:
+    """Without `id_field`, zones go by their `name` field, or else by their position in the file."""
+    frame = read_polygons(path)
+    if id_field or "name" in map(str.lower, frame.columns):
+        names = _texts(frame[find_field(frame.columns, id_field or "name", path)])
+    else:
+        names = [str(position + 1) for position in frame.index]
+    groups = _texts(frame[find_field(frame.columns, group_field, path)]) if group_field else []
+    grouped = {name: members for name, members in sorted(_members(groups).items()) if name != _BLANK}
+    return Breakdown(_members(names), grouped, frame, path)
+
+
+def by_samples(samples: Sequence[Sample], group_field: str | None) -> Breakdown:
+    """Without `group_field`, the groups are those that the data set itself has, if any."""
+    if not group_field and not all(sample.attributes.get("group") for sample in samples):
+        return Breakdown()
+    return Breakdown(groups=dict(sorted(_members(values_of(samples, group_field or "group")).items())))
+
+
+def _texts(column: Any) -> list[str]:
+    # A column of whole numbers turns into floats as soon as one is missing.
+    values = (int(value) if isinstance(value, float) and value.is_integer() else value for value in column)
+    return [
+        str(value).strip() or _BLANK if known else _BLANK
+        for value, known in zip(values, column.notna(), strict=True)
+    ]
+
+
+def _members(names: Iterable[str]) -> dict[str, list[int]]:
+    members = defaultdict(list)
+    for feature, name in enumerate(names):
+        members[name].append(feature)
+    return dict(members)

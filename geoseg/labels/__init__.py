@@ -1,0 +1,1 @@
+"""Labels as people have them, for training and for audits."""
