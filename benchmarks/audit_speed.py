@@ -102,9 +102,7 @@ def main() -> None:
         )
         audit = json.loads((folder / "predicted_audit.json").read_text(encoding="utf-8"))
         counts = np.array([zone["confusion"] for zone in audit["zones"].values()])
-        print(
-            f"geoseg, {(TILE * args.tiles_per_side) ** 2 / 1e9:.2f} Gpx: {ours.seconds:.1f} s, {ours.peak_mb} MB"
-        )
+        print(f"geoseg, {TILE * args.tiles_per_side} px square: {ours.seconds:.1f} s, {ours.peak_mb} MB")
         verdicts = [verdict(f"under 1 GB: {ours.peak_mb} MB", ours.peak_mb < 1000)]
         for (name, program), target in zip(PEERS.items(), (5, 1), strict=True):
             theirs = timed(sys.executable, "-c", START + program, predicted, truth, zones, output)

@@ -15,7 +15,8 @@ def finding(
         if fairness.clear:
             verdict = f"The map is worse for {worst} than for {best}: {figures}, more than chance explains."
         elif fairness.gap_interval:
-            verdict = f"There is no clear gap between {worst} and {best}: chance could explain {figures}."
+            verdict = f"There is no clear gap between {worst} and {best} ({figures})"
+            verdict += f", though one of up to {fairness.gap_interval[1]:.2f} cannot be ruled out."
         else:
             verdict = f"There is too little labelled ground to compare {worst} with {best} ({figures})."
         return verdict + _missed({f" in {name}": groups[name] for name in (worst, best)})

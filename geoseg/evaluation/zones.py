@@ -14,7 +14,7 @@ from geoseg.io.grid import Grid
 from geoseg.io.placement import outline, polygons_on
 from geoseg.io.vectors import find_field, read_polygons
 from geoseg.labels.samples import Sample
-from geoseg.labels.tables import values_of
+from geoseg.labels.tables import one_spelling, values_of
 
 MAX_GROUPS = 50
 _BLANK = "(blank)"
@@ -50,7 +50,9 @@ def by_zones(path: Path, id_field: str | None, group_field: str | None) -> Break
     else:
         names = [str(position + 1) for position in frame.index]
     groups = _texts(frame[find_field(frame.columns, group_field, path)]) if group_field else []
-    grouped = {name: members for name, members in sorted(_members(groups).items()) if name != _BLANK}
+    grouped = {
+        name: members for name, members in sorted(_members(one_spelling(groups)).items()) if name != _BLANK
+    }
     return Breakdown(_members(names), grouped, frame, path)
 
 

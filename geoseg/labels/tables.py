@@ -8,9 +8,11 @@ from pathlib import Path
 
 from geoseg.errors import InputError
 from geoseg.labels.samples import SPLITS, Sample
+from geoseg.schemes import class_key
 
 TABLE = "tiles.csv"
 _PARTS = (*SPLITS, "test", "images", "masks", "labels")
+_LISTED_SPLITS = SPLITS | dict.fromkeys(["test", "testing", "hold", "holdout"], "test")
 
 Where = Mapping[str, str | Sequence[str]]
 
@@ -40,14 +42,16 @@ def described(samples: Sequence[Sample], table: Path | None) -> list[Sample]:
                     f"{table}, line {line}: gsd_m is '{text}'; write metres per pixel, such as 0.5"
                 )
         listed = row.get("split", "").lower()
-        split = sample.split or {**SPLITS, "test": "test"}.get(listed)
+        if listed and listed not in _LISTED_SPLITS:
+            raise InputError(f"{table}, line {line}: split is '{row['split']}'; write train, val or test")
+        split = sample.split or _LISTED_SPLITS.get(listed)
         results.append(replace(sample, gsd=gsd, split=split, attributes={**sample.attributes, **row}))
     return results
 
 
 def values_of(samples: Sequence[Sample], field: str) -> list[str]:
     """Each sample's value of a column, which all must have."""
-    key = field.lower()
+    key = column_key(field)
     rows = [{**sample.attributes, **({"split": sample.split} if sample.split else {})} for sample in samples]
     if not any(key in row for row in rows):
         fields = ", ".join(sorted({name for row in rows for name in row if name}))
@@ -56,18 +60,28 @@ def values_of(samples: Sequence[Sample], field: str) -> list[str]:
     for sample, row in zip(samples, rows, strict=True):
         if not row.get(key):
             raise InputError(f"{sample.image}: the table gives it no '{field}'")
-    return [row[key] for row in rows]
+    return one_spelling([row[key] for row in rows])
+
+
+def column_key(name: str) -> str:
+    return class_key(name).replace("-", "_")
+
+
+def one_spelling(values: Sequence[str]) -> list[str]:
+    """Urban and urban are one group, under the spelling that comes first."""
+    spellings: dict[str, str] = {}
+    return [spellings.setdefault(value.casefold(), value) for value in values]
 
 
 def chosen(samples: Sequence[Sample], where: Where | None) -> list[Sample]:
     """The samples that have one of the wanted values in each field."""
     for field, wanted in (where or {}).items():
-        values, wanted = values_of(samples, field), [wanted] if isinstance(wanted, str) else wanted
-        if unknown := set(wanted) - set(values):
-            raise InputError(
-                f"no image has the {field} '{min(unknown)}'. There are: {', '.join(sorted(set(values)))}"
-            )
-        samples = [sample for sample, value in zip(samples, values, strict=True) if value in wanted]
+        values, names = values_of(samples, field), [wanted] if isinstance(wanted, str) else list(wanted)
+        kept = set(one_spelling([*values, *names])[len(values) :])
+        if unknown := kept - set(values):
+            known = ", ".join(sorted(set(values)))
+            raise InputError(f"no image has the {field} '{min(unknown)}'. There are: {known}")
+        samples = [sample for sample, value in zip(samples, values, strict=True) if value in kept]
     return list(samples)
 
 
@@ -81,7 +95,7 @@ def _read_table(path: Path) -> dict[str, tuple[int, dict[str, str]]]:
     for table in tables:
         rows = [[cell.strip() for cell in row] for row in table]
         for start, row in enumerate(rows):
-            if "name" in (header := [cell.lower() for cell in row]):
+            if "name" in (header := list(map(column_key, row))):
                 return _by_name(path, header, rows[start + 1 :], start + 2)
     raise InputError(f"{path}: has no column called name")
 

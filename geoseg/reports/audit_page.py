@@ -75,11 +75,23 @@ def _outlines(breakdown: Breakdown, zones: Sequence[str]) -> tuple[list[_Outline
     shapes = shapely.simplify(
         shapely.transform(shapes, lambda points: (points - (left, top)) * (zoom, -zoom)), 0.4
     )
-    outlines = []
-    for index in np.argsort(-shapely.area(shapes)).tolist():
+    outlines, order = [], np.argsort(-shapely.area(shapes)).tolist()
+    for position, index in enumerate(order):
         rings = shapely.get_rings(shapely.get_parts(shapes[index]))
         path = "".join("M" + " ".join(f"{x:.1f},{y:.1f}" for x, y in ring.coords) + "Z" for ring in rings)
-        point = shapes[index].representative_point()
-        at = (round(point.x), round(point.y)) if len(zones) <= _LABELLED_ZONES else None
+        at = (
+            _label_point(shapes[index], shapes[order[position + 1 :]])
+            if len(zones) <= _LABELLED_ZONES
+            else None
+        )
         outlines.append(_Outline(zones[index], path, at))
     return outlines, (round((right - left) * zoom), round((top - bottom) * zoom))
+
+
+def _label_point(shape: shapely.Geometry, above: Array) -> tuple[int, int] | None:
+    """The middle of the part that the zones above leave visible."""
+    visible = shapely.make_valid(shape) - shapely.union_all(shapely.make_valid(above))
+    if visible.area < 1:
+        return None
+    x, y = shapely.get_coordinates(shapely.maximum_inscribed_circle(visible.buffer(0), 1))[0]
+    return round(x), round(y)

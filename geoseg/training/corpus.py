@@ -21,7 +21,7 @@ from geoseg.labels.classes import label_scheme
 from geoseg.labels.opening import open_labels
 from geoseg.labels.polygons import PolygonFiles, PolygonLabels
 from geoseg.labels.samples import Sample
-from geoseg.labels.tables import values_of
+from geoseg.labels.tables import column_key, values_of
 from geoseg.models.model import Model
 from geoseg.schemes import Scheme, load_scheme
 from geoseg.training.holdout import hold_out
@@ -121,7 +121,7 @@ def _groups(labelled: Sequence[Sample], target: Sequence[Sample], recipe: Recipe
     if not recipe.uses_groups:
         return [0] * (len(labelled) + len(target))
     grouped = recipe.group_thresholds or all(
-        recipe.group_by.lower() in sample.attributes for sample in target
+        column_key(recipe.group_by) in sample.attributes for sample in target
     )
     names = values_of([*labelled, *target] if grouped else labelled, recipe.group_by)
     numbers = np.unique(names, return_inverse=True)[1].tolist()

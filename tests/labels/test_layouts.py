@@ -106,7 +106,7 @@ def test_xbd_takes_post_event_grades_and_ignores_unclassified_buildings():
     "table",
     [
         "name,split,gsd_m\na,train,0.25\nb,val,0.5\nc,test,1\n",
-        "\ufeffTiles\r\nName; Split; GSD_m\r\nb.png; VAL; 0.5\r\na; train; 0.25\r\nc;test\r\n",
+        "\ufeffTiles\r\nName; Split; GSD m\r\nb.png; VAL; 0.5\r\na; train; 0.25\r\nc;test\r\n",
     ],
 )
 def test_a_table_gives_scales_and_splits(table):
@@ -133,6 +133,21 @@ def test_a_bad_mask_is_named_with_its_cause(values, cause):
         write_raster("data/masks/1.png", values, crs=None)
     with pytest.raises(InputError, match=cause):
         corpus_of("data", {"classes": "xbd"})
+
+
+@pytest.mark.parametrize(
+    ("rows", "cause"),
+    [
+        ("0,vall,0.5", "line 2: split is 'vall'"),
+        ("0,val,0,5", "line 2: has more cells"),
+        ("0,val,half", "line 2: gsd_m is 'half'"),
+        ("0,val,0.5\n0,train,0.5", "line 3: '0' is listed twice"),
+    ],
+)
+def test_an_ambiguous_table_names_its_line(rows, cause):
+    (write_tiles() / "tiles.csv").write_text(f"name,split,gsd_m\n{rows}\n")
+    with pytest.raises(InputError, match=cause):
+        corpus_of("data")
 
 
 def test_validation_images_alone_are_never_trained_on():

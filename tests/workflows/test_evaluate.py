@@ -126,7 +126,7 @@ def test_schemes_that_differ_must_be_merged():
 
 def test_folders_are_matched_by_name_and_grouped_by_the_table(colour_model):
     write_tiles("data/val", 4)
-    Path("data/tiles.csv").write_text("name,density\n0,dense\n1,dense\n2,sparse\n3,sparse\n")
+    Path("data/tiles.csv").write_text("name,density\n0,dense\n1,Dense \n2,sparse\n3,sparse\n")
     geoseg.predict([f"data/val/images/{number}.tif" for number in range(3)], "maps", model=colour_model)
     for truth in "data", "data/val/masks":
         result = geoseg.evaluate("maps", truth, group_by="Density", overwrite=True)
