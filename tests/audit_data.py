@@ -59,7 +59,7 @@ def check_against_scikit_learn(scores, truth, predicted):
         {XBD.names[n]: iou for n, iou in zip(present, ious, strict=True)}
     )
     expected = metrics.precision_recall_fscore_support(
-        truth, predicted, labels=range(5), zero_division=np.nan
+        truth, predicted, labels=range(5), average=None, zero_division=np.nan
     )
     for found, wanted in zip((scores.precision, scores.recall, scores.f1), expected, strict=False):
         np.testing.assert_allclose(np.array(list(found.values()), float), wanted)

@@ -19,6 +19,8 @@ from geoseg.errors import GeosegError, InputError
 from geoseg.inference.torch_runtime import is_available
 from geoseg.training.task import Job, Report, SegmentationTask
 
+_LIGHTNING_LOGGERS = ("lightning.pytorch", "lightning.fabric")
+
 
 @dataclass(frozen=True)
 class Hardware:
@@ -57,6 +59,7 @@ def fit(network: torch.nn.Module, job: Job, hardware: Hardware, report: Report) 
             max_epochs=1,
             use_distributed_sampler=False,
             barebones=True,
+            callbacks=[_QuietWhenSpawned()],
             default_root_dir=job.checkpoint.parent,
         )
         try:
@@ -101,15 +104,27 @@ def _across_processes(report: Report) -> Iterator[Report]:
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    """Lightning's tips and warnings are about settings that geoseg's users do not have."""
-    loggers = [logging.getLogger(name) for name in ("lightning.pytorch", "lightning.fabric")]
-    levels = [logger.level for logger in loggers]
-    for logger in loggers:
-        logger.setLevel(logging.ERROR)
+    levels = [logging.getLogger(name).level for name in _LIGHTNING_LOGGERS]
     try:
         with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", module="lightning")
+            _silence()
             yield
     finally:
-        for logger, level in zip(loggers, levels, strict=True):
-            logger.setLevel(level)
+        for name, level in zip(_LIGHTNING_LOGGERS, levels, strict=True):
+            logging.getLogger(name).setLevel(level)
+
+
+def _silence() -> None:
+    """Lightning's tips and warnings are about settings that geoseg's users do not have."""
+    for name in _LIGHTNING_LOGGERS:
+        logging.getLogger(name).setLevel(logging.ERROR)
+    warnings.filterwarnings("ignore", module="lightning")
+
+
+class _QuietWhenSpawned(lightning.Callback):
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Unpickling is the first thing that a new process does, before any hook is called.
+        return type(self), (), True
+
+    def __setstate__(self, _: bool) -> None:
+        _silence()
