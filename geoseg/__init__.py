@@ -9,6 +9,7 @@ from geoseg.version import __version__
 if TYPE_CHECKING:
     from geoseg.evaluation.audit import Audit
     from geoseg.evaluation.scores import Scores
+    from geoseg.reports.zone_counts import ZoneCounts
     from geoseg.workflows.adapt import adapt
     from geoseg.workflows.evaluate import Evaluation, evaluate
     from geoseg.workflows.export import export
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 _NAMES_IN = {
     "evaluation.audit": ["Audit"],
     "evaluation.scores": ["Scores"],
+    "reports.zone_counts": ["ZoneCounts"],
     "workflows.adapt": ["adapt"],
     "workflows.evaluate": ["Evaluation", "evaluate"],
     "workflows.export": ["export"],
@@ -48,6 +50,7 @@ __all__ = [
     "Scores",
     "Training",
     "Vectorization",
+    "ZoneCounts",
     "__version__",
     "adapt",
     "evaluate",

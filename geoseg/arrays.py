@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
@@ -30,6 +31,14 @@ class Box(NamedTuple):
         bottom, right = min(self.bottom, other.bottom), min(self.right, other.right)
         return Box(top, left, bottom, right) if top < bottom and left < right else None
 
+    def grown(self, margin: int) -> "Box":
+        return Box(self.top - margin, self.left - margin, self.bottom + margin, self.right + margin)
+
+    def sampled(self, step: int) -> tuple["Box", Any]:
+        """Of every `step`th pixel of a scene: those in this box, and the index that cuts them from it."""
+        rows, columns = (slice(-start % step, None, step) for start in (self.top, self.left))
+        return Box(*(-(-edge // step) for edge in self)), (..., rows, columns)
+
     def within(self, outer: "Box") -> Any:
         """The index that cuts this box from the last two axes of an array covering `outer`."""
         rows = slice(self.top - outer.top, self.bottom - outer.top)
@@ -40,3 +49,10 @@ class Box(NamedTuple):
         for top in range(self.top, self.bottom, height):
             for left in range(self.left, self.right, width):
                 yield Box(top, left, min(top + height, self.bottom), min(left + width, self.right))
+
+
+def expand(first: Array, last: Array) -> tuple[Array, Array]:
+    """Every number from first[i] up to last[i], each after its i."""
+    counts = last - first
+    owners = np.repeat(np.arange(len(first)), counts)
+    return owners, np.arange(len(owners)) + (last - np.cumsum(counts))[owners]

@@ -8,4 +8,5 @@ ADAPT_RECIPE = "adapt"
 TRANSFER_RECIPE = "transfer"
 TASKS = ("a", "b", "c")
 METHODS = ("cbst", "iast")
+EXPORTS = ("geojson", "fgb", "kml", "csv")
 DEVICES = ("auto", "cpu", "cuda", "mps")

@@ -39,6 +39,11 @@ def village(height=150, width=200):
     return classes
 
 
+def village_houses(height=150, width=200):
+    """The (left, top, right, bottom) of each house of `village`."""
+    return [(x, y, x + 20, y + 14) for y in range(8, height - 14, 30) for x in range(6, width - 20, 30)]
+
+
 def write_raster(path, pixels, transform=None, crs=UTM, colours=None, mask=None, **options):
     path, pixels = Path(path), pixels[None] if pixels.ndim == 2 else pixels
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -5,7 +5,7 @@ import json
 import logging
 import signal
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -15,6 +15,8 @@ import geoseg
 
 if TYPE_CHECKING:
     from geoseg.workflows.progress import ProgressCallback
+
+_ZONES_SHOWN = 5
 
 
 def fail(errors: Sequence[geoseg.GeosegError]) -> NoReturn:
@@ -73,8 +75,16 @@ def echo_json(result: Any) -> None:
     click.echo(json.dumps(result, default=plain))
 
 
-def echo_counts(counts: Mapping[str, int]) -> None:
-    click.echo(f"  Buildings detected: {sum(counts.values()):,}")
-    width = max(map(len, counts))
-    for grade, count in counts.items():
+def echo_buildings(result: "geoseg.Prediction | geoseg.Vectorization") -> None:
+    if not result.counts:
+        return
+    kind = "Buildings detected" if result.unmatched is None else "Footprints"
+    click.echo(f"  {kind}: {sum(result.counts.values()):,}")
+    width = max(map(len, result.counts))
+    for grade, count in result.counts.items():
         click.echo(f"    {grade:<{width}} {count:>7,}")
+    if result.unmatched is not None:
+        click.echo(f"  Detected buildings that match no footprint: {sum(result.unmatched.values()):,}")
+    zones = [(name, zone) for name, zone in result.zones.items() if zone.damaged]
+    for name, zone in sorted(zones, key=lambda entry: -(entry[1].damaged or 0))[:_ZONES_SHOWN]:
+        click.echo(f"  {name}: {zone.damaged:,} damaged of {zone.assessed:,} assessed")

@@ -12,8 +12,7 @@ from geoseg_cli import audit_display, display, options
 @click.argument("predictions", nargs=-1, required=True, metavar="PREDICTION...")
 @click.argument("truth")
 @options.output_folder
-@click.option("--zones", metavar="FILE", help="Polygons of districts or other areas.")
-@click.option("--zone-id", metavar="FIELD", help="The zones' field that names them.  [default: name]")
+@options.zones
 @click.option(
     "--group-by", metavar="FIELD", help="A field of the zones or, without zones, a column of the table."
 )

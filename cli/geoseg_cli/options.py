@@ -104,3 +104,23 @@ about_the_model = together(
     ),
     click.option("--window", type=int, metavar="PIXELS", help="Window size, in place of the model's own."),
 )
+
+zones = together(
+    click.option("--zones", metavar="FILE", help="Polygons of districts or other areas."),
+    click.option("--zone-id", metavar="FIELD", help="The zones' field that names them.  [default: name]"),
+)
+about_buildings = together(
+    click.option("--footprints", metavar="FILE", help="Grade these buildings, and not just those detected."),
+    zones,
+    click.option(
+        "--export",
+        default="",
+        metavar="FORMATS",
+        help="Also write the layers as geojson, fgb, kml, csv, or all.",
+    ),
+    min_area,
+    click.option("--split/--no-split", default=True, help="Split touching buildings.  [default: yes]"),
+    click.option(
+        "--align/--no-align", default=True, help="Find how far footprints sit off the roofs.  [default: yes]"
+    ),
+)

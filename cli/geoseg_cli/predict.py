@@ -19,10 +19,13 @@ from geoseg_cli import display, options
     metavar="NAME|FOLDER|FILE.onnx",
     help="A bundled model, a geoseg or segmentation-models-pytorch folder, or an ONNX segmenter.",
 )
+@options.about_buildings
+@click.option("--aoi", metavar="FILE|W,S,E,N", help="Only this area: polygons, or a box in degrees.")
+@click.option("--mosaic", is_flag=True, help="Treat the rasters as one scene, named mosaic.")
+@click.option("--date", metavar="TEXT", help="The imagery's date, for the report.")
 @options.gsd
 @options.bands
 @options.device
-@options.min_area
 @options.overwrite
 @options.about_the_model
 @options.as_json
@@ -30,8 +33,8 @@ from geoseg_cli import display, options
 def predict(rasters: tuple[str, ...], as_json: bool, quiet: bool, **settings: Any) -> None:
     """Map buildings and their damage in imagery.
 
-    For each RASTER, a file or a URL, writes NAME_classes.tif (a class map) and NAME_damage.gpkg
-    (building polygons with damage grades).
+    For each RASTER, a file or a URL, writes NAME_classes.tif (a class map), NAME_damage.gpkg
+    (building polygons with damage grades) and NAME_report.html.
     """
     failures = []
     with display.running(quiet) as progress:
@@ -61,7 +64,6 @@ def _echo_summary(result: "geoseg.Prediction") -> None:
         click.echo("  Values from {:g} to {:g} were scaled to 8 bits".format(*result.stretch))
     if result.nodata_share >= 0.0005:
         click.echo(f"  No data in {result.nodata_share:.1%} of the raster")
-    if result.counts:
-        display.echo_counts(result.counts)
-    for path in filter(None, (result.class_map, result.buildings)):
+    display.echo_buildings(result)
+    for path in filter(None, (result.class_map, result.buildings, *result.exports, result.report)):
         click.echo(f"  Wrote {click.format_filename(path)}")

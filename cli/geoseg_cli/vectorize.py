@@ -11,9 +11,9 @@ from geoseg_cli import display, options
 @click.command()
 @click.argument("class_map", metavar="CLASSES.tif")
 @click.option("-o", "--output", metavar="FILE", help="The GeoPackage to write.  [default: NAME_damage.gpkg]")
+@options.about_buildings
 @options.classes
 @options.gsd
-@options.min_area
 @options.overwrite
 @options.as_json
 @options.quiet
@@ -25,5 +25,6 @@ def vectorize(class_map: str, as_json: bool, quiet: bool, **settings: Any) -> No
         display.echo_json(result)
         return
     click.echo(click.format_filename(result.class_map))
-    display.echo_counts(result.counts)
-    click.echo(f"  Wrote {click.format_filename(result.buildings)}")
+    display.echo_buildings(result)
+    for path in result.buildings, *result.exports:
+        click.echo(f"  Wrote {click.format_filename(path)}")

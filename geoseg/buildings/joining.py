@@ -6,7 +6,8 @@ import numpy as np
 import shapely
 
 from geoseg.arrays import Box
-from geoseg.buildings.pieces import Piece
+from geoseg.buildings.pieces import Piece, can_be_split, split_joined
+from geoseg.buildings.splitting import Splitter
 
 _SHARES_AN_EDGE = "****1****"
 
@@ -17,32 +18,43 @@ class PieceJoiner:
     Buildings come out ordered by their lowest row, so their order is the same for any block size.
     """
 
-    def __init__(self, scene: Box) -> None:
-        self._scene = scene
+    def __init__(self, scene: Box, splitter: Splitter | None = None) -> None:
+        self._scene, self._splitter = scene, splitter
         self._whole: list[Piece] = []
         self._cut: list[Piece] = []
 
     def add(self, block: Box, pieces: Sequence[Piece]) -> list[Piece]:
-        """Add a block's pieces. Returns the buildings that no later block can extend."""
+        """Add a block's pieces. Returns the buildings that no later block can extend or precede."""
         borders = (block.left, block.top, block.right, block.bottom)
-        for piece in pieces:
-            on_border = any(
-                side == border for side, border in zip(piece.outline.bounds, borders, strict=True)
-            )
-            (self._cut if on_border else self._whole).append(piece)
+        on_border = (shapely.bounds([piece.outline for piece in pieces]).reshape(-1, 4) == borders).any(
+            axis=1
+        )
+        for piece, is_cut in zip(pieces, on_border, strict=True):
+            (self._cut if is_cut else self._whole).append(piece)
         if block.right < self._scene.right:
             return []
-        finished, joined = self._whole, _join(self._cut)
-        self._whole, self._cut = [], []
+        joined, self._cut = _join(self._cut), []
         for piece in joined:
-            may_continue = piece.outline.bounds[3] == block.bottom < self._scene.bottom
-            (self._cut if may_continue else finished).append(piece)
-        return sorted(finished, key=_last_row_start)
+            if piece.outline.bounds[3] == block.bottom < self._scene.bottom:
+                self._cut.append(piece)
+            else:
+                self._whole += split_joined(piece, self._splitter)
+        # A part of a building that is still to be split may end above those that are finished.
+        limit = min(
+            (piece.outline.bounds[1] for piece in self._cut if piece.pixels is not None), default=np.inf
+        )
+        ordered, ends = _in_order(self._whole)
+        ready = int(np.searchsorted(ends, limit, "right"))
+        self._whole = ordered[ready:]
+        return ordered[:ready]
 
 
-def _last_row_start(piece: Piece) -> tuple[float, float]:
-    x, y = shapely.get_coordinates(piece.outline).T
-    return y.max(), x[y == y.max()].min()
+def _in_order(pieces: Sequence[Piece]) -> tuple[list[Piece], list[float]]:
+    """By the lowest row and where that starts, with those rows."""
+    points, owners = shapely.get_coordinates([piece.outline for piece in pieces], return_index=True)
+    last = np.lexsort((-points[:, 0], points[:, 1], owners))[np.diff(owners, append=-1) != 0]
+    order = np.lexsort(points[last].T)
+    return [pieces[index] for index in order.tolist()], points[last, 1][order].tolist()
 
 
 def _join(pieces: Sequence[Piece]) -> list[Piece]:
@@ -55,7 +67,14 @@ def _join(pieces: Sequence[Piece]) -> list[Piece]:
             merged = groups[first] + groups[second]
             groups.update(dict.fromkeys(merged, merged))
     return [
-        Piece(shapely.union_all(outlines[members]), np.sum([pieces[m].score_sums for m in members], axis=0))
+        _merged([pieces[member] for member in members])
         for index, members in groups.items()
         if index == members[0]
     ]
+
+
+def _merged(pieces: Sequence[Piece]) -> Piece:
+    outline = shapely.union_all([piece.outline for piece in pieces])
+    pixels = [piece.pixels for piece in pieces if piece.pixels is not None]
+    kept = np.hstack(pixels) if len(pixels) == len(pieces) and can_be_split(outline) else None
+    return Piece(outline, np.sum([piece.score_sums for piece in pieces], axis=0), kept)

@@ -28,7 +28,7 @@ class StripCounts:
 
 
 def count_strip(
-    pair: Pair, box: Box, cells: Grid, features: tuple[Array, Array], scheme: Scheme, min_pixels: float
+    pair: Pair, box: Box, cells: Grid, features: tuple[Array, Array], scheme: Scheme, min_pixels: float | None
 ) -> StripCounts:
     width, classes = box.shape[1], len(scheme.classes)
     true_codes, predicted_codes = pair.truth.read(box).ravel(), pair.predicted.read(box).ravel()
@@ -70,7 +70,7 @@ def count_strip(
     pixels = np.column_stack([*np.unravel_index(kinds, (len(keys), classes + 1, classes + 1)), counts])
 
     fragments = None
-    if any(grade.damaged for grade in scheme.grades):
+    if min_pixels is not None and any(grade.damaged for grade in scheme.grades):
         positions = (rows + box.top) * pair.grid.width + columns + box.left
         on_border = (rows == 0) | (rows == box.shape[0] - 1) | (columns == 0) | (columns + lengths == width)
         runs = positions, lengths, on_border, units

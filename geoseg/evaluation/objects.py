@@ -1,6 +1,6 @@
 """Errors per building.
 
-A map's buildings are those that `vectorize` would write, found here without tracing their outlines.
+A map's buildings are those of `vectorize --no-split`, found here without tracing their outlines.
 Truth given as polygons keeps its own buildings.
 """
 

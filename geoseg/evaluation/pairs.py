@@ -73,7 +73,10 @@ def open_pairs(
             grid = usable_grid(dataset, str(path), reading.gsd)
         if grid.pixel_size_m() is None and sample.gsd:
             grid = replace(grid, stated_pixel_m=(sample.gsd, sample.gsd))
-        labels = mask_labels(path, grid, grid, predicted), open_labels(sample, grid, grid, truth, files)
+        labels = (
+            mask_labels(RasterSource(str(path)), grid, grid, predicted),
+            open_labels(sample, grid, grid, truth, files),
+        )
         area = files.on_grid(reading.area, grid)[0] if reading.area else None
         merges = predicted.merge_table(scheme), truth.merge_table(scheme)
         pairs.append(Pair(path, sample, grid, labels[0], merges[0], labels[1], merges[1], area))

@@ -1,39 +1,29 @@
 """Runs of pixels along rows, given by flat positions. Class maps have far fewer runs than pixels."""
 
 import numpy as np
-import shapely
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from geoseg.arrays import Array, Box
-from geoseg.io.placement import NOWHERE, box_around, burn, outline
+from geoseg.arrays import Array, Box, expand
+from geoseg.io.placement import polygon_runs
 
 
 def covered(shapes: Array, box: Box) -> Array:
     """The (start, stop) of each run of `box` whose pixel centres lie in the shapes."""
-    height, width = box.shape
-    if shapely.covers(shapes, outline(box)).any():
-        return np.array([[0, height * width]])
-    clipped = shapely.clip_by_rect(shapes, box.left - 1, box.top - 1, box.right + 1, box.bottom + 1)
-    part = box_around(shapely.get_coordinates(clipped), box)
-    if part == NOWHERE:
-        return np.empty((0, 2), int)
-    inside = np.zeros((part.shape[0], part.shape[1] + 2), bool)
-    inside[:, 1:-1] = burn(clipped, part)
-    rows, columns = np.divmod(np.flatnonzero(inside[:, 1:] != inside[:, :-1]), part.shape[1] + 1)
-    return np.reshape((rows + part.top - box.top) * width + columns + part.left - box.left, (-1, 2))
+    _, rows, lefts, rights = polygon_runs(shapes, box).moved(-box.top, -box.left)
+    return np.column_stack([rows * box.shape[1] + lefts, rows * box.shape[1] + rights])
 
 
 def runs_within(spans: Array, starts: Array) -> Array:
     """The indexes of the runs that start within `spans`."""
     first, last = np.searchsorted(starts, spans).T
-    return _ranges(first, last)[1]
+    return expand(first, last)[1]
 
 
 def neighbours(starts: Array, stops: Array, width: int) -> tuple[Array, Array]:
     """The pairs of runs that share an edge. Runs are in order, and each lies in one row."""
     beside = np.flatnonzero((stops[:-1] == starts[1:]) & (starts[1:] % width > 0))
-    below, above = _ranges(
+    below, above = expand(
         np.searchsorted(stops, starts - width, "right"), np.searchsorted(starts, stops - width)
     )
     return np.concatenate([beside, above]), np.concatenate([beside + 1, below])
@@ -53,10 +43,3 @@ def sum_by(weights: Array, *keys: Array) -> Array:
     rows = np.stack([key[order] for key in keys], axis=1).astype(np.int64)
     firsts = np.flatnonzero(np.r_[True, (rows[1:] != rows[:-1]).any(axis=1)])
     return np.column_stack([rows[firsts], np.add.reduceat(weights[order], firsts)])
-
-
-def _ranges(first: Array, last: Array) -> tuple[Array, Array]:
-    """Every number from first[i] up to last[i], each with its i."""
-    counts = last - first
-    owners = np.repeat(np.arange(len(first)), counts)
-    return owners, np.arange(len(owners)) + (last - np.cumsum(counts))[owners]

@@ -1,22 +1,23 @@
 """One streaming pass over class maps and their truth, which leaves only counts."""
 
+import math
 import os
-from collections import defaultdict, deque
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from geoseg.arrays import Array, Box
-from geoseg.evaluation.counting import StripCounts, Unit, count_strip
+from geoseg.evaluation.counting import Unit, count_strip
 from geoseg.evaluation.objects import COLUMNS, Fragments, building_errors
 from geoseg.evaluation.pairs import Pair
 from geoseg.evaluation.zones import Breakdown
 from geoseg.io.grid import Grid
 from geoseg.schemes import Scheme
+from geoseg.threads import in_order
 
 _STRIP_ROWS, _STRIP_PIXELS = 512, 2**22
 _MAX_THREADS = 4
@@ -60,17 +61,22 @@ def tally(
     cells: list[Grid],
     breakdown: Breakdown,
     scheme: Scheme,
-    min_area: float,
+    min_area: float | None,
     advance: Callable[[], None],
 ) -> Tally:
+    """With `min_area` None, buildings are not counted."""
     units: list[Unit] = []
     pixels, buildings, first_cell = [], [], 0
     for number, (pair, own_cells) in enumerate(zip(pairs, cells, strict=True)):
-        min_pixels = min_area / float(np.prod(pair.grid.pixel_size_m() or 1))
+        min_pixels = None if min_area is None else min_area / math.prod(pair.grid.pixel_size_m() or [1])
         features = breakdown.features_on(pair.grid, number)
         own: dict[Unit, int] = {}
         fragments: list[Fragments] = []
-        for strip in _counted(pair, own_cells, features, scheme, min_pixels):
+        tasks = (
+            partial(count_strip, pair, box, own_cells, features, scheme, min_pixels)
+            for box in strips_of(pair.grid)
+        )
+        for strip in in_order(tasks, min(_MAX_THREADS, os.cpu_count() or 1), ahead=2):
             numbers = np.array([own.setdefault(unit, len(own)) for unit in strip.units])
             strip.pixels[:, 0] = len(units) + numbers[strip.pixels[:, 0]]
             pixels.append(strip.pixels)
@@ -79,7 +85,7 @@ def tally(
                     pieces.parts[:, 1] = numbers[pieces.parts[:, 1]]
                 fragments.append(strip.fragments)
             advance()
-        if fragments:
+        if fragments and min_pixels is not None:
             places = {members: place for place, members in enumerate(sorted({members for members, _ in own}))}
             unit_places = np.array([places[members] for members, _ in own])
             buildings.append(building_errors(fragments, unit_places, pair.grid.width, scheme, min_pixels))
@@ -95,17 +101,3 @@ def tally(
         np.concatenate(buildings).reshape(-1, len(COLUMNS)) if buildings else None,
         cells,
     )
-
-
-def _counted(
-    pair: Pair, cells: Grid, features: tuple[Array, Array], scheme: Scheme, min_pixels: float
-) -> Iterator[StripCounts]:
-    threads = min(_MAX_THREADS, os.cpu_count() or 1)
-    pending: deque[Future[StripCounts]] = deque()
-    with ThreadPoolExecutor(threads) as pool:
-        for box in strips_of(pair.grid):
-            pending.append(pool.submit(count_strip, pair, box, cells, features, scheme, min_pixels))
-            if len(pending) > 2 * threads:
-                yield pending.popleft().result()
-        for future in pending:
-            yield future.result()

@@ -3,10 +3,12 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import shapely
 
 from geoseg.arrays import Array
 from geoseg.errors import InputError
@@ -33,18 +35,51 @@ class Breakdown:
         if len(self.groups) > MAX_GROUPS:
             raise InputError(f"--group-by gives {len(self.groups)} groups, and the limit is {MAX_GROUPS}")
 
+    @cached_property
+    def shapes(self) -> dict[str, Any]:
+        """Each zone as one shape, in the file's CRS."""
+        parts = self.frame.geometry.to_numpy()
+        return {
+            zone: shapely.union_all(parts[own]) if own[1:] else parts[own[0]]
+            for zone, own in self.zones.items()
+        }
+
+    @cached_property
+    def zone_groups(self) -> dict[str, str]:
+        group_of = {feature: group for group, features in self.groups.items() for feature in features}
+        names = {
+            zone: {group_of[feature] for feature in own if feature in group_of}
+            for zone, own in self.zones.items()
+        }
+        return {zone: ", ".join(sorted(groups)) for zone, groups in names.items()}
+
+    def zones_on(self, grid: Grid) -> dict[str, Array]:
+        """Each zone's features that reach into `grid`, in its pixels."""
+        shapes, numbers = self.features_on(grid, 0)
+        placed = dict(zip(numbers.tolist(), shapes, strict=True))
+        return {
+            zone: np.array([placed[n] for n in own if n in placed], object)
+            for zone, own in self.zones.items()
+        }
+
     def features_on(self, grid: Grid, number: int) -> tuple[Array, Array]:
         """The shapes on the grid of class map `number`, and which features they are."""
         if self.source is None:
             return np.array([outline(grid.box)]), np.array([number])
         if grid.crs is None and self.frame.crs is not None:
-            raise InputError(f"{self.source}: cannot be placed on class maps that have no CRS")
+            raise InputError(f"{self.source}: cannot be placed on a raster that has no CRS")
         return polygons_on(self.frame, grid, self.source)
 
 
-def by_zones(path: Path, id_field: str | None, group_field: str | None) -> Breakdown:
+def by_zones(path: Path | None, id_field: str | None, group_field: str | None) -> Breakdown | None:
     """Without `id_field`, zones go by their `name` field, or else by their position in the file."""
+    if path is None:
+        if id_field:
+            raise InputError("--zone-id names a field of --zones, so give that file too")
+        return None
     frame = read_polygons(path)
+    if frame.empty:
+        raise InputError(f"{path}: holds no polygons")
     if id_field or "name" in map(str.lower, frame.columns):
         names = _texts(frame[find_field(frame.columns, id_field or "name", path)])
     else:

@@ -1,19 +1,31 @@
 """The one unit of work: a block of imagery in, its class pixels and building pieces out."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
+import shapely
 
 from geoseg.arrays import Array, Box
+from geoseg.buildings.evidence import Cells, Evidence
 from geoseg.buildings.pieces import Piece, find_pieces
+from geoseg.buildings.splitting import Splitter
 from geoseg.inference.handover import Handover
 from geoseg.inference.plan import Block
 from geoseg.inference.regrid import class_strips
 from geoseg.inference.stitching import Stitched, gather_patches, stitch
-from geoseg.inference.windows import WindowScorer
+from geoseg.inference.windows import Preview, WindowScorer
+from geoseg.io.placement import burn
 from geoseg.models.model import Model
 from geoseg.schemes import NODATA
+
+
+class Extras(NamedTuple):
+    """The area of interest in the model's pixels, and what to do about buildings."""
+
+    within: Array | None
+    splitter: Splitter | None
+    evidence: Evidence | None
 
 
 class ClassRuns(NamedTuple):
@@ -30,39 +42,51 @@ class ClassRuns(NamedTuple):
 @dataclass(frozen=True)
 class BlockResult:
     block: Block
-    classes: list[ClassRuns]
-    pieces: list[Piece]
+    classes: list[ClassRuns] = field(default_factory=list)
+    pieces: list[Piece] = field(default_factory=list)
+    previews: list[Preview] = field(default_factory=list)
+    cells: Cells | None = None
 
 
-def predict_block(block: Block, scorer: WindowScorer, model: Model, handover: Handover | None) -> BlockResult:
+def predict_block(
+    block: Block, scorer: WindowScorer, model: Model, handover: Handover | None, extras: Extras
+) -> BlockResult:
     patches = gather_patches(block, scorer, handover)
     if not patches:
-        return BlockResult(block, [], [])
+        return BlockResult(block)
     stitched = stitch(block.extent, patches, scorer.runtime, model)
+    previews = [patch.preview for patch in patches if patch.preview and patch.window in block.windows]
     del patches
-    reader = scorer.reader
-    ids = np.full(NODATA + 1, NODATA, np.uint8)
-    ids[: len(model.scheme.ids)] = model.scheme.ids
-    classes = []
-    for box, channels in class_strips(stitched, block.box, scorer.grid.box, reader.imagery.grid.box):
-        valid = reader.read_valid(box)
-        flat = (channels if valid is None else np.where(valid, channels, np.uint8(NODATA))).ravel()
-        starts = np.concatenate([[0], np.flatnonzero(flat[1:] != flat[:-1]) + 1])
-        classes.append(ClassRuns(box, ids[flat[starts]], np.diff(starts, append=flat.size).astype(np.int32)))
-    return BlockResult(block, classes, _pieces(stitched, block.box))
-
-
-def _pieces(stitched: Stitched, box: Box) -> list[Piece]:
-    grades = stitched.model.scheme.grade_channels
-    own = box.within(stitched.box)
-    is_building = np.zeros(box.shape, bool)
+    box, grades = block.box, model.scheme.grade_channels
+    own, down, right = box.within(stitched.box), box.top - stitched.box.top, box.left - stitched.box.left
+    valid, is_building = stitched.valid[own], np.zeros(box.shape, bool)
     for channel in grades:
         is_building |= stitched.winners[own] == channel
+    cells = None
+    if extras.evidence:
+        cells = extras.evidence.sample(box, valid, lambda part: stitched.probabilities_in(own, part)[grades])
+    if extras.within is not None:
+        is_building &= burn(extras.within, box) > 0
 
     def grade_scores(rows: Array, columns: Array) -> Array:
-        scores = stitched.probabilities_at(
-            rows + box.top - stitched.box.top, columns + box.left - stitched.box.left
-        )
-        return scores[grades]
+        return stitched.probabilities_at(rows + down, columns + right)[grades]
 
-    return find_pieces(is_building & stitched.valid[own], box, grade_scores)
+    pieces = find_pieces(is_building & valid, box, grade_scores, extras.splitter)
+    return BlockResult(block, _class_runs(stitched, box, scorer), pieces, previews, cells)
+
+
+def _class_runs(stitched: Stitched, block: Box, scorer: WindowScorer) -> list[ClassRuns]:
+    scheme, source, within = stitched.model.scheme, scorer.reader.imagery.grid, scorer.within
+    ids = np.full(NODATA + 1, NODATA, np.uint8)
+    ids[: len(scheme.ids)] = scheme.ids
+    if within is not None:
+        scale = source.width / scorer.grid.width, source.height / scorer.grid.height
+        within = shapely.transform(within, lambda points: points * scale)
+    runs = []
+    for box, channels in class_strips(stitched, block, scorer.grid.box, source.box):
+        for valid in scorer.reader.read_valid(box), None if within is None else burn(within, box):
+            channels = channels if valid is None else np.where(valid, channels, np.uint8(NODATA))
+        flat = channels.ravel()
+        starts = np.concatenate([[0], np.flatnonzero(flat[1:] != flat[:-1]) + 1])
+        runs.append(ClassRuns(box, ids[flat[starts]], np.diff(starts, append=flat.size).astype(np.int32)))
+    return runs

@@ -1,6 +1,7 @@
 """Blending the windows' scores over one block."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -30,7 +31,14 @@ class Stitched:
         return self.runtime.to_host(self.scores.reshape(len(self.scores), -1)[:, positions])
 
     def probabilities_at(self, rows: Array, columns: Array) -> Array:
-        scores = np.ascontiguousarray(self.scores_at(rows, columns))
+        return self._probabilities(self.scores_at(rows, columns))
+
+    def probabilities_in(self, outer: Any, inner: Any) -> Array:
+        """Over the part that two indexes cut, one after the other."""
+        return self._probabilities(self.runtime.to_host(self.scores[outer][inner]))
+
+    def _probabilities(self, scores: Array) -> Array:
+        scores = np.array(scores, order="C")
         if not self.model.outputs_probabilities:
             exponentials = np.exp(scores - scores.max(axis=0))
             scores = exponentials / exponentials.sum(axis=0)

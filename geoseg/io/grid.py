@@ -13,6 +13,7 @@ from geoseg.errors import InputError
 from geoseg.io.rasters import GDAL_ERRORS, Dataset
 
 MAX_PIXELS = 10**12
+_NEAR_PIXELS = 256
 _EARTH_CENTRED = "EPSG:4978"
 
 
@@ -43,6 +44,12 @@ class Grid:
         transform = Affine(a * x_scale, b * y_scale, c, d * x_scale, e * y_scale, f)
         return replace(self, height=height, width=width, transform=transform, stated_pixel_m=stated)
 
+    def part(self, box: Box) -> "Grid":
+        """The same pixels over another extent."""
+        a, b, _, d, e, _ = self.transform[:6]
+        x, y = self.to_crs_coordinates(np.array([[box.left, box.top]]))[0].tolist()
+        return replace(self, height=box.shape[0], width=box.shape[1], transform=Affine(a, b, x, d, e, y))
+
     def to_crs_coordinates(self, points: Array) -> Array:
         """Map (n, 2) points from (column, row) to (x, y)."""
         return _apply(self.transform, points)
@@ -70,6 +77,34 @@ class Grid:
         """Ground area of a pixel at each (column, row); it varies across a scene in most CRSs."""
         areas: Array = np.linalg.norm(np.cross(*self._ground_sides(points)), axis=1)
         return areas
+
+    def ground_measures(self, points: Array, moves: Array) -> tuple[Array, Array]:
+        """A pixel's area at each point, and its move of (columns, rows) as metres east and north."""
+        if not len(points) or self.pixel_size_m() is None:
+            return np.full(len(points), np.nan), np.full(moves.shape, np.nan)
+        # A pixel barely changes within a few hundred of them.
+        places, positions = np.unique((points // _NEAR_PIXELS) @ (1, 1j), return_inverse=True)
+        places = (np.column_stack([places.real, places.imag]) + 0.5) * _NEAR_PIXELS
+        steps = self.compass(places.clip(0, (self.width, self.height)))[positions]
+        return np.abs(np.linalg.det(steps)), np.einsum("nij,nj->ni", steps, moves)
+
+    def compass(self, points: Array) -> Array:
+        """At each point, the matrix from (columns, rows) to metres east and north."""
+        sides = np.stack(self._ground_sides(points), axis=2)
+        if self.stated_pixel_m:
+            return np.asarray(sides[:, :2] * [[1], [-1]])
+        if not (self.crs and (self.crs.is_geographic or self.crs.is_projected)):
+            return sides[:, :2]
+        longitude, latitude = np.radians(
+            warp.transform(self.crs, "EPSG:4326", *self.to_crs_coordinates(points).T)
+        )
+        east = [-np.sin(longitude), np.cos(longitude), 0 * longitude]
+        north = [
+            -np.sin(latitude) * np.cos(longitude),
+            -np.sin(latitude) * np.sin(longitude),
+            np.cos(latitude),
+        ]
+        return np.asarray(np.transpose([east, north], (2, 0, 1)) @ sides)
 
     def _ground_sides(self, points: Array) -> tuple[Array, Array]:
         """The two sides of a pixel at each point, as 3-D vectors in metres."""

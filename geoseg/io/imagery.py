@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 from rasterio.enums import ColorInterp
@@ -28,6 +29,37 @@ class Level:
     width: int
 
 
+class Picture(Protocol):
+    """One raster, or a mosaic of several."""
+
+    @property
+    def source(self) -> RasterSource: ...
+    @property
+    def files(self) -> tuple[Path, ...]: ...
+    @property
+    def grid(self) -> Grid: ...
+    @property
+    def levels(self) -> tuple[Level, ...]: ...
+    @property
+    def channels(self) -> int: ...
+    @property
+    def stretch(self) -> tuple[float, float] | None: ...
+    def reader(self) -> "Reader": ...
+
+
+class Reader(Protocol):
+    @property
+    def imagery(self) -> Picture: ...
+    def touches(self, box: Box) -> bool:
+        """False if `box` is known to be empty without reading it."""
+
+    def read(self, box: Box, overview: int | None = None) -> tuple[Array, Array | None]:
+        """uint8 pixels, and where they hold data (None if everywhere)."""
+
+    def read_valid(self, box: Box) -> Array | None: ...
+    def close(self) -> None: ...
+
+
 @dataclass(frozen=True, eq=False)
 class Imagery:
     """How to read one raster. It holds no open file, so it can be sent to another process."""
@@ -41,7 +73,11 @@ class Imagery:
     channels: int
     validity: Validity
     palette: Array | None
+    date: str | None
     stretch: tuple[float, float] | None = None
+
+    def reader(self) -> "ImageryReader":
+        return ImageryReader(self)
 
     def to_bytes(self, values: Array) -> Array:
         """Stored values as uint8, one plane per model input."""
@@ -84,10 +120,19 @@ def open_imagery(
             channels=len(wanted),
             validity=Validity.of(dataset, sample, chosen),
             palette=palette,
+            date=_date(dataset),
         )
         if dtype == "uint8" or palette is not None:
             return imagery
         return replace(imagery, stretch=_stretch(imagery, sample))
+
+
+def _date(dataset: Dataset) -> str | None:
+    tags = {key.upper(): value for key, value in (dataset.tags() | dataset.tags(ns="IMAGERY")).items()}
+    for key in "ACQUISITIONDATETIME", "ACQUISITION_TIME", "EXIF_DATETIMEORIGINAL", "TIFFTAG_DATETIME":
+        if day := str(tags.get(key, "")).strip()[:10].replace(":", "-"):
+            return day + " (when the file was made)" * key.startswith("TIFF")
+    return None
 
 
 def _palette(dataset: Dataset, bands: Sequence[int], wanted: Sequence[str]) -> Array | None:
@@ -132,8 +177,10 @@ class ImageryReader:
         # Every window of a row needs the same strips, so one shared handle decodes them only once.
         self._turn = nullcontext() if imagery.tiled else threading.Lock()
 
+    def touches(self, box: Box) -> bool:
+        return True
+
     def read(self, box: Box, overview: int | None = None) -> tuple[Array, Array | None]:
-        """uint8 pixels, and where they hold data (None if everywhere)."""
         with self._dataset(overview) as dataset:
             values, valid = _read(self.imagery, dataset, box)
         return self.imagery.to_bytes(values), valid

@@ -1,13 +1,15 @@
 """Putting boxes and polygons onto a pixel grid."""
 
+from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import shapely
 from rasterio import Affine, features, warp
+from rasterio.crs import CRS
 
-from geoseg.arrays import Array, Box
+from geoseg.arrays import Array, Box, expand
 from geoseg.errors import InputError
 from geoseg.io.grid import Grid
 from geoseg.io.rasters import GDAL_ERRORS
@@ -46,21 +48,40 @@ def polygons_on(frame: Any, grid: Grid, source: Path) -> tuple[Array, Array]:
         raise InputError(
             f"{source}: has no CRS, so it cannot be placed on the raster. Assign one and save it."
         )
-    corners = grid.to_crs_coordinates(corners_on(grid, grid.box, grid))
-    left, bottom, right, top = shapely.multipoints(corners).bounds
-    if grid.crs:
-        # Only what is near is projected: the far side of the Earth would come out as nonsense.
-        left, bottom, right, top = warp.transform_bounds(
-            grid.crs, frame.crs.to_wkt(), left, bottom, right, top
-        )
+    # Only what is near is projected: the far side of the Earth would come out as nonsense.
+    crs = CRS.from_wkt(frame.crs.to_wkt()) if frame.crs else None
+    left, bottom, right, top = bounds_in(grid, crs)
     spans = [(left, right)] if left <= right else [(left, 180), (-180, right)]
     found = np.unique(frame.sindex.query([shapely.box(west, bottom, east, top) for west, east in spans])[1])
-    near = frame.geometry.iloc[found]
-    shapes = shapely.transform(
-        (near.to_crs(grid.crs.to_wkt()) if grid.crs else near).to_numpy(), grid.to_pixel_coordinates
-    )
+    shapes = to_pixels(frame.geometry.to_numpy()[found], crs, grid)
     reaches = shapely.intersects(shapes, outline(grid.box))
     return shapes[reaches], found[reaches]
+
+
+def bounds_in(grid: Grid, crs: CRS | None) -> tuple[float, ...]:
+    """Left, bottom, right and top. Across the antimeridian, left is the greater."""
+    bounds = shapely.multipoints(grid.to_crs_coordinates(corners_on(grid, grid.box, grid))).bounds
+    return tuple(warp.transform_bounds(grid.crs, crs, *bounds) if grid.crs and crs != grid.crs else bounds)
+
+
+def to_pixels(shapes: Array, crs: CRS | None, grid: Grid) -> Array:
+    def place(points: Array) -> Array:
+        if grid.crs and crs != grid.crs:
+            points = transformed(points, crs, grid.crs)
+        return grid.to_pixel_coordinates(points)
+
+    return np.asarray(shapely.transform(shapes, place))
+
+
+def transformed(points: Array, origin: Any, target: Any) -> Array:
+    return np.column_stack(_transformer(str(origin), str(target)).transform(*points.T))
+
+
+@lru_cache
+def _transformer(origin: str, target: str) -> Any:
+    from pyproj import Transformer  # many times quicker than rasterio on many points, but slow to import
+
+    return Transformer.from_crs(origin, target, always_xy=True)
 
 
 def outline(box: Box) -> shapely.Polygon:
@@ -78,3 +99,36 @@ def burn(shapes: Array, box: Box) -> Array:
     numbered = [(shapes[index], index + 1) for index in near]
     burnt: Array = features.rasterize(numbered, box.shape, transform=flipped, dtype=dtype)
     return burnt[::-1]
+
+
+class Runs(NamedTuple):
+    """Pixels in a row from a left column up to a right one, in order of the shape that owns them."""
+
+    owners: Array
+    rows: Array
+    lefts: Array
+    rights: Array
+
+    def moved(self, down: Any, right: Any) -> "Runs":
+        return Runs(self.owners, self.rows + down, self.lefts + right, self.rights + right)
+
+
+def polygon_runs(shapes: Array, box: Box) -> Runs:
+    """The pixels of `box` whose centre each shape holds. Unlike in `burn`, shapes may share pixels."""
+    parts, shape_of_part = shapely.get_parts(shapes, return_index=True)
+    rings, part_of_ring = shapely.get_rings(parts, return_index=True)
+    points, ring_of_point = shapely.get_coordinates(rings, return_index=True)
+    starts = np.flatnonzero(ring_of_point[:-1] == ring_of_point[1:])
+    # Always downwards, so that two shapes agree exactly on an edge that they share.
+    upwards = points[starts, 1] > points[starts + 1, 1]
+    (x0, y0), (x1, y1) = points[starts + upwards].T, points[starts + ~upwards].T
+    edges, rows = expand(*(np.ceil(y - 0.5).clip(box.top, box.bottom).astype(np.int64) for y in (y0, y1)))
+    crossings = x0[edges] + (rows + 0.5 - y0[edges]) * (x1 - x0)[edges] / (y1 - y0)[edges]
+    columns = np.floor(crossings + 0.5).clip(box.left, box.right).astype(np.int64)
+    owners = shape_of_part[part_of_ring[ring_of_point[starts]]][edges]
+    order = np.argsort(
+        (owners * box.shape[0] + rows - box.top) * (box.shape[1] + 1) + columns - box.left, kind="stable"
+    )
+    entering, leaving = order[::2], order[1::2]
+    kept = columns[entering] < columns[leaving]
+    return Runs(owners[entering][kept], rows[entering][kept], columns[entering][kept], columns[leaving][kept])

@@ -44,10 +44,14 @@ class RasterSource:
         return "://" in self.location
 
     @property
-    def stem(self) -> str:
+    def name(self) -> str:
         if self.is_remote:
-            return PurePosixPath(unquote(urlsplit(str(self)).path).replace("\\", "/")).stem
-        return Path(self.location).stem
+            return PurePosixPath(unquote(urlsplit(str(self)).path).replace("\\", "/")).name
+        return Path(self.location).name
+
+    @property
+    def stem(self) -> str:
+        return PurePosixPath(self.name).stem
 
     def __str__(self) -> str:
         return self.redact(self.location)

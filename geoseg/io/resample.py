@@ -12,7 +12,7 @@ import numpy as np
 from geoseg.arrays import Array, Box
 from geoseg.errors import InputError
 from geoseg.io.grid import Grid, require_pixel_size
-from geoseg.io.imagery import ImageryReader, Level
+from geoseg.io.imagery import Level, Reader
 
 MAX_COARSENESS = 4
 # Imagery this close to the model's resolution is read as it is, since resampling would only blur it.
@@ -39,7 +39,7 @@ def grid_at(grid: Grid, gsd: float | None, name: str) -> Grid:
     return grid.resized(max(1, round(grid.height * y_scale)), max(1, round(grid.width * x_scale)))
 
 
-def read_resampled(reader: ImageryReader, grid: Grid, box: Box) -> tuple[Array, Array | None]:
+def read_resampled(reader: Reader, grid: Grid, box: Box) -> tuple[Array, Array | None]:
     """Read `box` of `grid`, which covers the imagery's extent in another number of pixels.
 
     Returns uint8 pixels and the share of each that has data, or None if all are complete.

@@ -25,28 +25,17 @@ def write_polygons(
     wkt = crs.to_wkt() if crs else None
     try:
         with fiona.open(path, "w", driver="GPKG", layer=layer, schema=schema, crs_wkt=wkt) as collection:
-            yield lambda features: collection.writerecords(map(_record, features))
+            yield lambda features: collection.writerecords(map(as_record, features))
     except (FionaError, CPLE_BaseError) as error:
         raise OutputError(f"cannot write {path.name}: {error}") from error
 
 
 def write_default_styles(path: Path, styles: Mapping[str, str]) -> None:
     """Store each layer's QML where QGIS looks for the style to open it with."""
-    names = [
-        "f_table_catalog",
-        "f_table_schema",
-        "f_table_name",
-        "f_geometry_column",
-        "styleName",
-        "styleQML",
-    ]
-    names += ["styleSLD", "description", "owner", "ui"]
-    fields = dict.fromkeys(names, "str") | {"useAsDefault": "bool", "update_time": "datetime"}
-    blank = dict.fromkeys(names, "") | {
-        "f_geometry_column": "geom",
-        "useAsDefault": True,
-        "update_time": None,
-    }
+    texts = "f_table_catalog f_table_schema f_table_name f_geometry_column styleName styleQML styleSLD"
+    blank: dict[str, Any] = dict.fromkeys([*texts.split(), "description", "owner", "ui"], "")
+    fields = dict.fromkeys(blank, "str") | {"useAsDefault": "bool", "update_time": "datetime"}
+    blank |= {"f_geometry_column": "geom", "useAsDefault": True, "update_time": None}
     with fiona.open(
         path, "w", driver="GPKG", layer="layer_styles", schema={"geometry": "None", "properties": fields}
     ) as table:
@@ -55,23 +44,35 @@ def write_default_styles(path: Path, styles: Mapping[str, str]) -> None:
             table.write(fiona.Feature(properties=fiona.Properties(**row)))
 
 
-def _record(feature: Feature) -> Any:
+def as_record(feature: Feature) -> Any:
     polygon, properties = feature
     geometry = fiona.Geometry(**polygon.__geo_interface__)
     return fiona.Feature(geometry=geometry, properties=fiona.Properties(**properties))
 
 
-def read_polygons(path: Path) -> Any:
+def polygon_layer(path: Path) -> str:
+    """The file's one layer of polygons, or `buildings` in a file that geoseg wrote."""
+    import pyogrio  # slow to import
+
+    names = [
+        name
+        for name, kind in pyogrio.list_layers(path)
+        if kind and "Point" not in kind and "Line" not in kind
+    ]
+    if "buildings" in names and "reviewed" in pyogrio.read_info(path, "buildings")["fields"]:
+        return "buildings"
+    if len(names) != 1:
+        found = f"{len(names)} polygon layers" + (f" ({', '.join(names)})" if names else "")
+        raise InputError(f"{path}: has {found}; save the one to use as a file of its own")
+    return str(names[0])
+
+
+def read_polygons(path: Path, layer: str | None = None) -> Any:
     """A file's polygons as a GeoDataFrame: valid, two-dimensional, and without empty features."""
     import geopandas  # slow to import, and predict does not need it
 
     try:
-        layers = geopandas.list_layers(path).dropna()
-        names = list(layers.name[~layers.geometry_type.str.contains("Point|Line")])
-        if len(names) != 1:
-            found = f"{len(names)} polygon layers" + (f" ({', '.join(names)})" if names else "")
-            raise InputError(f"{path}: has {found}; save the one to use as a file of its own")
-        frame = geopandas.read_file(path, layer=names[0])
+        frame = geopandas.read_file(path, layer=layer or polygon_layer(path))
     # pyogrio's errors are all RuntimeErrors.
     except (RuntimeError, OSError, UnicodeError) as error:
         raise InputError(f"{path}: cannot be read as a vector file: {error}") from error

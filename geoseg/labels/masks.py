@@ -39,7 +39,7 @@ def describe_code(code: float) -> str:
 class MaskLabels:
     """Unless `warped`, the raster has the extent of `grid`. `meanings` maps its codes to channels."""
 
-    path: Path
+    source: RasterSource
     grid: Grid
     box: Box
     scheme_name: str
@@ -48,8 +48,7 @@ class MaskLabels:
     seams: Path | None
 
     def read(self, box: Box) -> Array:
-        source = RasterSource(str(self.path))
-        with source.reading(), source.open() as dataset, ExitStack() as stack:
+        with self.source.reading(), self.source.open() as dataset, ExitStack() as stack:
             has_alpha = dataset.colorinterp[-1] == ColorInterp.alpha
             if self.warped:
                 onto = {
@@ -82,7 +81,7 @@ class MaskLabels:
         )[positions]
         if (channels == _UNKNOWN).any():
             raise InputError(
-                f"{self.path}: holds {describe_code(codes[channels == _UNKNOWN][0])}, which is no class "
+                f"{self.source}: holds {describe_code(codes[channels == _UNKNOWN][0])}, which is no class "
                 f"of the scheme '{self.scheme_name}'. Give the right one with --classes."
             )
         return channels
@@ -96,29 +95,34 @@ class MaskLabels:
 
 
 def mask_labels(
-    path: Path, image: Grid, grid: Grid, scheme: Scheme, paired: bool = False, seams: Path | None = None
+    source: RasterSource,
+    image: Grid,
+    grid: Grid,
+    scheme: Scheme,
+    paired: bool = False,
+    seams: Path | None = None,
 ) -> MaskLabels:
     """A mask on `grid`, for the image whose own grid is `image`. A `paired` one must cover that image."""
-    with RasterSource(str(path)).opened() as dataset:
+    with source.opened() as dataset:
         mask, meanings = Grid.of(dataset), _meanings(dataset, scheme)
     if mask.crs is None or image.crs is None:
         if mask.box != image.box:
             sizes = f"{mask.width} x {mask.height} px, and its image is {image.width} x {image.height} px"
-            raise InputError(f"{path}: is {sizes}")
+            raise InputError(f"{source}: is {sizes}")
         offset = 0.0
     else:
         offset = np.abs(corners_on(mask, mask.box, image) - corners_on(image, image.box, image)).max()
     if offset <= _SAME_PLACE_PIXELS:
-        return MaskLabels(path, grid, grid.box, scheme.name, meanings, False, seams)
+        return MaskLabels(source, grid, grid.box, scheme.name, meanings, False, seams)
     if paired and not offset <= max(1.0, image.width / mask.width):
         raise InputError(
-            f"{path}: its extent differs from its image's. For labels on another grid, use --labels."
+            f"{source}: its extent differs from its image's. For labels on another grid, use --labels."
         )
     # The edges of a far larger mask bend in another CRS, so its own corners would mislead.
     inner = corners_on(grid, grid.box, mask)
     covers = ((inner >= 0) & (inner <= (mask.width, mask.height))).all()
     box = grid.box if covers else box_around(corners_on(mask, mask.box, grid), grid.box)
-    return MaskLabels(path, grid, box, scheme.name, meanings, True, seams)
+    return MaskLabels(source, grid, box, scheme.name, meanings, True, seams)
 
 
 def _meanings(dataset: Dataset, scheme: Scheme) -> dict[float, int]:

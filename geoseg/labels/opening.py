@@ -10,6 +10,7 @@ from geoseg.arrays import Array, Box
 from geoseg.errors import InputError
 from geoseg.io.grid import Grid
 from geoseg.io.placement import box_around
+from geoseg.io.rasters import RasterSource
 from geoseg.labels.layouts import VECTOR_SUFFIXES
 from geoseg.labels.masks import mask_labels
 from geoseg.labels.polygons import PolygonFiles, polygon_labels, xbd_labels
@@ -57,7 +58,9 @@ def open_labels(sample: Sample, image: Grid, grid: Grid, scheme: Scheme, files: 
     if sample.is_xbd:
         return xbd_labels(sample.labels, image, grid, scheme)
     if sample.labels.suffix.lower() not in VECTOR_SUFFIXES:
-        return mask_labels(sample.labels, image, grid, scheme, sample.paired, sample.touching)
+        return mask_labels(
+            RasterSource(str(sample.labels)), image, grid, scheme, sample.paired, sample.touching
+        )
     (shapes, found), classes = files.on_grid(sample.labels, grid), files.classes(sample.labels)
     if sample.paired and classes and not len(found):
         raise InputError(f"{sample.labels}: the labels do not overlap {sample.image}")

@@ -7,6 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import fiona
 import numpy as np
 import shapely
 from scipy import ndimage
@@ -19,30 +20,83 @@ from geoseg.io.vectors import find_field, read_polygons
 from geoseg.schemes import NODATA, Scheme, class_key
 
 _CLASS_FIELDS = ("class", "damage", "subtype", "label")
+_SHIFTS = ["shift_east_m", "shift_north_m"]
+# Whoever checks a building sees the ground this close to it, so that is known to be background.
+_REVIEWED_REACH_M = 10
 UNLABELLED = ("", "un-classified", "not-assessed")
 
 
 class PolygonFiles:
     """Vector files, each read once however many images they label."""
 
-    def __init__(self, class_field: str | None) -> None:
-        self._class_field, self._read = class_field, cache(read_polygons)
+    def __init__(self, class_field: str | None, reviewed_only: bool = False) -> None:
+        self._class_field, self._reviewed_only, self._read = (
+            class_field,
+            reviewed_only,
+            cache(_read_labels if reviewed_only else read_polygons),
+        )
 
     def classes(self, path: Path) -> list[Any]:
         frame = self._read(path)
         if frame.empty:
             return []
         usual = [name for name in _CLASS_FIELDS if name in map(str.lower, frame.columns)]
+        if "check_first" in frame.columns:
+            usual = ["damage"]  # geoseg's own, beside whatever fields the footprints had
         if not self._class_field and len(usual) != 1:
             fields = ", ".join(name for name in frame.columns if name != "geometry") or "none"
             raise InputError(
                 f"{path}: say which field holds the class with --class-field. Its fields are: {fields}"
             )
         values = frame[find_field(frame.columns, self._class_field or usual[0], path)]
-        return list(values.astype(object).where(values.notna(), ""))
+        known = values.notna() & (_is_reviewed(frame) if self._needs_review(path) else True)
+        return list(values.astype(object).where(known, ""))
+
+    def reviewed_ground(self, path: Path, grid: Grid) -> Array | None:
+        """For geoseg's own buildings: the ground around those that a person has checked, in grid pixels."""
+        if not self._needs_review(path):
+            return None
+        reviewed, (shapes, found) = _is_reviewed(self._read(path)).to_numpy(), self.on_grid(path, grid)
+        if not reviewed.any():
+            raise InputError(
+                f"{path}: no building is marked reviewed, and a model's own guesses are not labels"
+            )
+        return np.asarray(
+            shapely.buffer(shapes[reviewed[found]], _REVIEWED_REACH_M / (grid.gsd() or 0.5), quad_segs=2)
+        )
+
+    def _needs_review(self, path: Path) -> bool:
+        return self._reviewed_only and {"reviewed", "check_first"} <= set(self._read(path).columns)
 
     def on_grid(self, path: Path, grid: Grid) -> tuple[Array, Array]:
-        return polygons_on(self._read(path), grid, path)
+        frame = self._read(path)
+        shapes, found = polygons_on(frame, grid, path)
+        if self._needs_review(path) and set(_SHIFTS) <= set(frame.columns) and grid.gsd():
+            # Footprints go onto their roofs, as they did to be graded.
+            to_ground = grid.compass(np.array([[grid.width / 2, grid.height / 2]]))[0]
+            moves = np.linalg.solve(to_ground, frame[_SHIFTS].fillna(0).to_numpy(float)[found].T).T
+            points, owners = shapely.get_coordinates(shapes, return_index=True)
+            shapes = shapely.set_coordinates(shapes.copy(), points + moves[owners])
+        return shapes, found
+
+
+def _read_labels(path: Path) -> Any:
+    import pandas  # slow to import
+
+    frame = read_polygons(path)
+    if "check_first" in frame.columns and "unmatched" in fiona.listlayers(path):
+        unmatched = (
+            read_polygons(path, "unmatched").to_crs(frame.crs)
+            if frame.crs
+            else read_polygons(path, "unmatched")
+        )
+        frame = pandas.concat([frame, unmatched], ignore_index=True)
+    return frame
+
+
+def _is_reviewed(frame: Any) -> Any:
+    """Formats with no booleans hold them as numbers or text."""
+    return frame["reviewed"].map(class_key).isin(["true", "1", "yes", "t", "y"])
 
 
 @dataclass(frozen=True, eq=False)

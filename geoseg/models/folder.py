@@ -53,6 +53,10 @@ def read_folder(folder: Path) -> Model:
             ),
             weights=weights,
             graph=graph if graph.is_file() else None,
+            calibration={
+                kind: tuple(map(float, weights))
+                for kind, weights in {**fields.get("calibration", {})}.items()
+            },
             card=Card(**fields["card"]),
         )
     except KeyError as error:
@@ -75,6 +79,7 @@ def write_description(model: Model, folder: Path) -> None:
         "window": max(model.window),
         "fixed_window": model.fixed_window,
         "margin": model.margin,
+        "calibration": model.calibration,
         "card": asdict(model.card),
     }
     (folder / DESCRIPTION_FILE).write_text(json.dumps(fields, indent=2) + "\n", encoding="utf-8")

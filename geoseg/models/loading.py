@@ -57,6 +57,8 @@ def load_model(model: str | os.PathLike[str], options: ModelOptions | None = Non
             return _complete(found, options)
         if found.fixed_window and options.window not in (None, found.window[0]):
             found = replace(found, graph=None)
+        if options.classes is not None:
+            found = replace(found, calibration={})
         return replace(found, **_overrides(options, len(found.bands), found.output_channels, found.margin))
     except ValueError as error:
         raise InputError(f"--model {model}: {error}") from error

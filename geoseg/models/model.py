@@ -1,7 +1,7 @@
 """Everything needed to run a model, wherever it came from."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -62,6 +62,7 @@ class Model:
     architecture: Architecture | None = None
     weights: Path | None = None
     graph: Path | None = None
+    calibration: Mapping[str, Sequence[float]] = field(default_factory=dict)
     card: Card = field(default_factory=Card)
 
     def __post_init__(self) -> None:
@@ -78,6 +79,10 @@ class Model:
                 raise ValueError(f"its window must be a multiple of {WINDOW_STEP} px, not {side}")
         if not 0 <= self.margin <= min(self.window) // 8:
             raise ValueError(f"its margin must be from 0 to an eighth of its window, not {self.margin}")
+
+        for weights in self.calibration.values():
+            if len(weights) != 2 + len(self.scheme.grades) or not all(map(math.isfinite, weights)):
+                raise ValueError("its calibration needs two finite weights, and one more for each grade")
 
     @property
     def output_channels(self) -> int:

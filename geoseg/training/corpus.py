@@ -68,7 +68,7 @@ def load_corpus(
     labelled = [sample for sample in data.samples if sample.split != "test"]
     if all(sample.split == "val" for sample in labelled):
         raise InputError(f"{data.origin}: holds only validation images, which are never trained on")
-    files = PolygonFiles(data.class_field)
+    files = PolygonFiles(data.class_field, reviewed_only=True)
     if recipe.classes:
         labelled_as = load_scheme(recipe.classes)
     else:
@@ -90,6 +90,9 @@ def load_corpus(
         box, area = labels.box, None
         if data.area and sample.labels:
             area = files.on_grid(data.area, grid)[0]
+        elif sample.labels and isinstance(labels, PolygonLabels) and not sample.is_xbd:
+            area = files.reviewed_ground(sample.labels, grid)
+        if area is not None:
             box = box_around(
                 shapely.get_coordinates(area), grid.box if isinstance(labels, PolygonLabels) else box
             )

@@ -9,6 +9,7 @@ import torch
 from geoseg.models.folder import DESCRIPTION_FILE, GRAPH_FILE, WEIGHTS_FILE
 from geoseg.models.model import Card, Model
 from geoseg.models.saving import save_model
+from geoseg.training.calibration import calibrate
 from geoseg.training.history import CURVES_FILE, LOG_FILE, Record, confusion_of, draw_curves, write_log
 from geoseg.training.task import Job
 
@@ -44,7 +45,8 @@ def write_results(
         limits="The model was validated only on imagery like its training data.",
         licence=initial.card.licence if initial else None,
     )
-    save_model(network, replace(job.model, card=card), folder, recipe.half_weights)
+    calibration = calibrate(network, job.model, corpus.validation)
+    save_model(network, replace(job.model, card=card, calibration=calibration), folder, recipe.half_weights)
     write_log(folder, history, corpus.scheme)
     draw_curves(folder, history, corpus.scheme)
     # Models get shared, so only the last part of a path is kept.

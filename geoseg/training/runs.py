@@ -96,7 +96,9 @@ def run_training(
         assert state is not None
         _, seconds, _, history, best = state["progress"]
         network.load_state_dict(best["weights"])
-        write_results(scratch, network, job, best["record"], history, data.origin, initial)
+        write_results(
+            scratch, network.to(hardware.device), job, best["record"], history, data.origin, initial
+        )
         folder.mkdir(exist_ok=True)
         publish([scratch / name for name in FILES], outputs, scratch)
         for path in checkpoint, checkpoint.with_name(LOG_FILE):

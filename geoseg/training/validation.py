@@ -1,7 +1,7 @@
 """Confusion counts of a network over validation scenes."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
@@ -16,15 +16,26 @@ from geoseg.training.samplers import grid_queries
 from geoseg.training.scenes import Scene
 
 
-@torch.no_grad()
 def validate(
     network: torch.nn.Module, model: Model, scenes: Sequence[Scene], rank: int = 0, processes: int = 1
 ) -> Array:
     """Each group's counts over this process's patches. Over all processes, each pixel counts once."""
-    device, classes = next(network.parameters()).device, len(model.scheme.classes)
-    dataset = SceneDataset(scenes, model.window[0])
+    classes = len(model.scheme.classes)
     counts = np.zeros((1 + max(scene.group for scene in scenes), classes, classes), np.int64)
-    for query in grid_queries(dataset, model.window[0])[rank::processes]:
+    for scene, planes, logits in scored_patches(network, model, scenes, slice(rank, None, processes)):
+        counts[scene.group] += Confusion.of(
+            planes[-2], logits.max(0).indices.to(torch.uint8).cpu().numpy(), classes
+        ).counts
+    return counts
+
+
+@torch.no_grad()
+def scored_patches(
+    network: torch.nn.Module, model: Model, scenes: Sequence[Scene], share: slice = slice(None)
+) -> Iterator[tuple[Scene, Array, torch.Tensor]]:
+    """The planes and the logits of the patches that have labels."""
+    device, dataset = next(network.parameters()).device, SceneDataset(scenes, model.window[0])
+    for query in grid_queries(dataset, model.window[0])[share]:
         scene, patch = dataset.locate(query)
         own = patch.overlap(scene.box)
         assert own is not None
@@ -34,6 +45,4 @@ def validate(
         planes = scene.read(patch)
         if (planes[-2] != NODATA).any():
             pixels = normalise(torch.from_numpy(planes[None, :-2]).to(device) / 255, model)
-            winners = network(pixels)[0].max(0).indices.to(torch.uint8).cpu().numpy()
-            counts[scene.group] += Confusion.of(planes[-2], winners, classes).counts
-    return counts
+            yield scene, planes, network(pixels)[0]

@@ -21,8 +21,7 @@ from geoseg.labels.samples import plain_name
 from geoseg.labels.tables import Where
 from geoseg.models.loading import find_model
 from geoseg.reports.audit_page import write_audit_page
-from geoseg.reports.tables import audit_rows, write_csv
-from geoseg.reports.zone_layers import write_zone_layers
+from geoseg.reports.audit_tables import write_audit_csv, write_audit_layers
 from geoseg.schemes import Scheme, SchemeLike
 from geoseg.workflows.progress import ProgressCallback, reporter
 
@@ -70,15 +69,13 @@ def evaluate(
     given = [predictions] if isinstance(predictions, str | os.PathLike) else list(predictions)
     if not given:
         raise InputError("give at least one prediction")
-    if zone_id and not zones:
-        raise InputError("--zone-id names a field of --zones, so give that file too")
     check_min_area(min_area)
     reading = replace(Reading.of(classes, merge), class_field=class_field, area=optional_path(area), gsd=gsd)
     outputs = audit_files(Path(output), plain_name(Path(given[0]).resolve()), bool(zones))
     check_outputs(
         outputs, file_ids([Path(path) for path in (*given, truth, zones, table, area) if path]), overwrite
     )
-    breakdown = by_zones(Path(zones), zone_id, group_by) if zones else group_by
+    breakdown = by_zones(optional_path(zones), zone_id, group_by) or group_by
     with gdal_session(), staged(outputs, overwrite) as drafts:
         matches = {}
         for number, (name, prediction) in enumerate(zip(_names(given), given, strict=True)):
@@ -138,9 +135,9 @@ def write_audit(
     # Audits get shared, so only the files' names are kept.
     stored = vars(result) | {"files": [path.name for path in outputs]}
     record.write_text(json.dumps(stored, default=vars, ensure_ascii=False) + "\n", encoding="utf-8")
-    write_csv(table, audit_rows(audits))
+    write_audit_csv(table, audits)
     for path in layers:
-        write_zone_layers(path, audits, breakdown)
+        write_audit_layers(path, audits, breakdown)
     return result
 
 

@@ -1,4 +1,4 @@
-"""`predict`: imagery in, a class map and graded buildings out."""
+"""`predict`: imagery in, a class map, graded buildings and a report out."""
 
 import os
 import time
@@ -8,33 +8,43 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, TypedDict, Unpack, overload
 
+import numpy as np
+
 from geoseg import defaults
-from geoseg.buildings.layer import check_min_area, write_buildings
 from geoseg.errors import BatchError, GeosegError, InputError
+from geoseg.inference.blocks import Extras
 from geoseg.inference.devices import check_device, choose_device, open_runtime
 from geoseg.inference.local import run_blocks
-from geoseg.inference.plan import Plan
 from geoseg.inference.runtime import Runtime
+from geoseg.io.aoi import Aoi, AoiLike
 from geoseg.io.classmaps import write_class_map
-from geoseg.io.grid import Grid
-from geoseg.io.imagery import Imagery, open_imagery
 from geoseg.io.rasters import PathLike, RasterSource, gdal_session
-from geoseg.io.resample import grid_at
-from geoseg.io.staging import check_outputs, file_ids, staged
+from geoseg.io.staging import staged
 from geoseg.models.loading import ModelOptions, Normalisation, load_model
 from geoseg.models.model import Model
+from geoseg.reports.damage_page import Report, write_damage_page
+from geoseg.reports.zone_counts import ZoneCounts
 from geoseg.schemes import NODATA, SchemeLike
-from geoseg.workflows.progress import Progress, ProgressCallback
+from geoseg.workflows.assessment import Assessment, Wanted
+from geoseg.workflows.progress import ProgressCallback, reporter
+from geoseg.workflows.scenes import Scene, as_groups, open_rasters, plan_scenes
 
 
 @dataclass(frozen=True)
 class Prediction:
-    """One raster's results. Resolutions are metres per pixel on the ground, or None if unknown."""
+    """One scene's results. Resolutions are metres per pixel on the ground, or None if unknown.
+
+    `buildings` is the GeoPackage. With footprints, `unmatched` counts the detected buildings that match none.
+    """
 
     raster: str
     class_map: Path
     buildings: Path | None
+    report: Path
+    exports: list[Path]
     counts: dict[str, int]
+    unmatched: dict[str, int] | None
+    zones: dict[str, ZoneCounts]
     model: str
     model_limits: str | None
     device: str
@@ -49,22 +59,23 @@ class _Options(TypedDict, total=False):
     model: PathLike
     gsd: float | None
     bands: Sequence[int] | None
+    aoi: AoiLike | None
+    mosaic: bool
+    footprints: PathLike | None
+    zones: PathLike | None
+    zone_id: str | None
+    export: str | Sequence[str]
+    date: str | None
     device: str
     min_area: float
+    split: bool
+    align: bool
     overwrite: bool
     classes: SchemeLike | None
     model_gsd: float | Literal["native"] | None
     normalise: Normalisation | None
     window: int | None
     progress: ProgressCallback | None
-
-
-@dataclass(frozen=True)
-class _Scene:
-    imagery: Imagery
-    grid: Grid
-    plan: Plan
-    outputs: list[Path]
 
 
 @overload
@@ -82,8 +93,17 @@ def predict(
     model: PathLike = defaults.MODEL,
     gsd: float | None = None,
     bands: Sequence[int] | None = None,
+    aoi: AoiLike | None = None,
+    mosaic: bool = False,
+    footprints: PathLike | None = None,
+    zones: PathLike | None = None,
+    zone_id: str | None = None,
+    export: str | Sequence[str] = (),
+    date: str | None = None,
     device: str = "auto",
     min_area: float = defaults.MIN_AREA_M2,
+    split: bool = True,
+    align: bool = True,
     overwrite: bool = False,
     classes: SchemeLike | None = None,
     model_gsd: float | Literal["native"] | None = None,
@@ -91,7 +111,7 @@ def predict(
     window: int | None = None,
     progress: ProgressCallback | None = None,
 ) -> Prediction | list[Prediction]:
-    """Write `NAME_classes.tif` and `NAME_damage.gpkg` for each raster into the folder `output`.
+    """Write `NAME_classes.tif`, `NAME_damage.gpkg` and `NAME_report.html` for each raster into `output`.
 
     The keywords are the options of `geoseg predict`. One path or URL gives one `Prediction`, and a
     list gives a list. If some of a list fail, the rest are finished before `BatchError` is raised.
@@ -101,115 +121,106 @@ def predict(
     sources = [RasterSource(os.fspath(path)) for path in paths]
     loaded = load_model(model, ModelOptions(classes, model_gsd, normalise, window))
     check_device(device, loaded)
-    check_min_area(min_area)
     if Path(output).is_file():
         raise InputError(f"-o {output}: is a file, and predict writes into a folder")
+    wanted, area = (
+        Wanted.of(footprints, zones, zone_id, min_area, split, align, export),
+        None if aoi is None else Aoi.of(aoi),
+    )
+    inputs = [*wanted.inputs, *(Path(source.location) for source in sources if not source.is_remote)]
+    inputs += [area.path] if area and area.path else []
 
     results: list[Prediction] = []
     with gdal_session():
-        scenes, failures = _plan_scenes(sources, Path(output), loaded, bands, gsd, overwrite)
+        opened, failures = open_rasters(sources, loaded, bands, gsd)
+        # A mosaic without one of its rasters would have a silent hole.
+        groups = as_groups(opened, mosaic) if opened and not (mosaic and failures) else []
+        scenes, refused = plan_scenes(groups, inputs, Path(output), loaded, wanted, area, overwrite)
+        failures += refused
         if scenes:
             pixels = sum(scene.grid.height * scene.grid.width for scene in scenes)
             runtime = open_runtime(loaded, choose_device(device, loaded, pixels))
         done, total = 0, sum(scene.plan.window_count for scene in scenes)
         for scene in scenes:
-            name = str(scene.imagery.source)
 
-            def report(windows: int, name: str = name, before: int = done) -> None:
-                if progress:
-                    progress(Progress(name, before + windows, total))
+            def show(windows: int, stage: str, scene: Scene = scene, before: int = done) -> None:
+                reporter(progress)(
+                    scene.imagery.source.stem + f", {stage}" * bool(stage), before + windows, total
+                )
 
             try:
-                results.append(_predict_scene(scene, loaded, runtime, min_area, overwrite, report))
+                results.append(_predict_scene(scene, loaded, runtime, wanted, date, overwrite, show))
             except GeosegError as error:
-                failures.append((name, error))
+                failures.append((str(scene.imagery.source), error))
             done += scene.plan.window_count
     if failures:
         raise failures[0][1] if single else BatchError(results, failures)
     return results[0] if single else results
 
 
-def _plan_scenes(
-    sources: Sequence[RasterSource],
-    folder: Path,
-    model: Model,
-    bands: Sequence[int] | None,
-    gsd: float | None,
-    overwrite: bool,
-) -> tuple[list[_Scene], list[tuple[str, GeosegError]]]:
-    """Check all that can be checked before the long work."""
-    failures: list[tuple[str, GeosegError]] = []
-    readable = []
-    for source in sources:
-        try:
-            imagery = open_imagery(source, model.bands, bands, gsd)
-            readable.append((imagery, grid_at(imagery.grid, model.gsd, str(source))))
-        except GeosegError as error:
-            failures.append((str(source), error))
-    named = [Path(source.location) for source in sources if not source.is_remote]
-    inputs = file_ids(named + [path for imagery, _ in readable for path in imagery.files])
-    scenes: dict[str, _Scene] = {}
-    for imagery, grid in readable:
-        source = imagery.source
-        outputs = [folder / f"{source.stem}_classes.tif"]
-        if model.scheme.grades:
-            outputs.append(folder / f"{source.stem}_damage.gpkg")
-        try:
-            # Folded, since most Windows and macOS disks ignore letter case.
-            if twin := scenes.get(source.stem.casefold()):
-                raise InputError(
-                    f"{source}: its outputs would have the same names as those of {twin.imagery.source}. "
-                    "Run it on its own with another -o."
-                )
-            check_outputs(outputs, inputs, overwrite)
-            scenes[source.stem.casefold()] = _Scene(imagery, grid, Plan.of(grid, model), outputs)
-        except GeosegError as error:
-            failures.append((str(source), error))
-    return list(scenes.values()), failures
-
-
 def _predict_scene(
-    scene: _Scene,
+    scene: Scene,
     model: Model,
     runtime: Runtime,
-    min_area: float,
+    wanted: Wanted,
+    date: str | None,
     overwrite: bool,
-    report: Callable[[int], None],
+    show: Callable[[int, str], None],
 ) -> Prediction:
-    started, imagery = time.perf_counter(), scene.imagery
-    assessed_gsd = scene.grid.gsd()
-    tags = {"GEOSEG_MODEL": model.name}
-    if assessed_gsd:
-        tags["GEOSEG_ASSESSED_GSD"] = str(assessed_gsd)
+    started, imagery, grid = time.perf_counter(), scene.imagery, scene.grid
+    tags = {"GEOSEG_MODEL": model.name} | ({"GEOSEG_ASSESSED_GSD": str(grid.gsd())} if grid.gsd() else {})
     windows = valid_pixels = 0
-    report(windows)
-    with staged(scene.outputs, overwrite) as drafts, ExitStack() as stack:
-        write_classes = stack.enter_context(write_class_map(drafts[0], imagery.grid, model.scheme, tags))
-        buildings = None
-        if model.scheme.grades:
-            buildings = stack.enter_context(
-                write_buildings(drafts[1], scene.grid, model.scheme, min_area, True)
-            )
-        for result in stack.enter_context(
-            closing(run_blocks(imagery, scene.grid, scene.plan, model, runtime))
-        ):
-            for runs in result.classes:
-                write_classes(runs.box, runs.pixels())
-                valid_pixels += int(runs.lengths[runs.ids != NODATA].sum())
-            if buildings:
-                buildings.add(result.block.box, result.pieces)
-            windows += len(result.block.windows)
-            report(windows)
+    show(windows, "")
+    with staged(scene.outputs, overwrite) as drafts:
+        class_map, page, *exports = drafts[: -1 if scene.layers else None]
+        assessment = Assessment(wanted, drafts[-1], grid, model.scheme, model.calibration)
+        extras = Extras(scene.within, assessment.splitter, assessment.evidence)
+        backdrop = np.full((imagery.channels, *assessment.census.dots.shape), 255, np.uint8)
+        with ExitStack() as stack:
+            add = stack.enter_context(assessment.collecting(scene.within, lambda stage: show(windows, stage)))
+            write_classes = stack.enter_context(write_class_map(class_map, imagery.grid, model.scheme, tags))
+            for result in stack.enter_context(
+                closing(run_blocks(imagery, grid, scene.plan, model, runtime, extras))
+            ):
+                for runs in result.classes:
+                    write_classes(runs.box, runs.pixels())
+                    valid_pixels += int(runs.lengths[runs.ids != NODATA].sum())
+                for box, pixels in result.previews:
+                    backdrop[:, box.top : box.bottom, box.left : box.right] = pixels
+                add(result.block.box, result.pieces, result.cells)
+                windows += len(result.block.windows)
+                show(windows, "")
+        zones = assessment.finish(RasterSource(str(class_map)), imagery.grid, exports)
+        unmatched = assessment.unmatched.counts if assessment.unmatched else None
+        report = Report(
+            imagery=imagery,
+            names=[member.source.name for member in scene.members],
+            date=date or ", ".join(sorted({member.date for member in scene.members if member.date})),
+            grid=grid,
+            model=model,
+            backdrop=backdrop,
+            class_map=class_map,
+            census=assessment.census,
+            footprints=wanted.footprints.name if wanted.footprints else None,
+            unmatched=unmatched,
+            zones=zones,
+            zone_shapes=assessment.zone_shapes or {},
+        )
+        write_damage_page(page, report)
     return Prediction(
         raster=str(imagery.source),
-        class_map=scene.outputs[0],
-        buildings=scene.outputs[1] if buildings else None,
-        counts=buildings.counts if buildings else {},
+        class_map=scene.class_map,
+        buildings=scene.layers[-1] if scene.layers else None,
+        report=scene.report,
+        exports=scene.layers[:-1],
+        counts=assessment.census.counts,
+        unmatched=unmatched,
+        zones=zones,
         model=model.name,
         model_limits=model.card.limits,
         device=runtime.device,
         input_gsd=imagery.grid.gsd(),
-        assessed_gsd=assessed_gsd,
+        assessed_gsd=grid.gsd(),
         nodata_share=1 - valid_pixels / (imagery.grid.height * imagery.grid.width),
         stretch=imagery.stretch,
         seconds=round(time.perf_counter() - started, 2),

@@ -11,16 +11,17 @@ from geoseg.arrays import Box
 from geoseg.buildings.joining import PieceJoiner
 from geoseg.buildings.outlines import tidy
 from geoseg.buildings.pieces import SCORE_UNIT, find_pieces
+from geoseg.buildings.splitting import Splitter
 from tests.helpers import read_buildings, utm, write_raster
 
 MASKS = arrays(bool, st.tuples(st.integers(1, 14), st.integers(1, 14)), fill=st.nothing())
 
 
-def joined(mask, tile):
+def joined(mask, tile, splitter=None):
     scene = Box(0, 0, *mask.shape)
-    joiner, buildings = PieceJoiner(scene), []
+    joiner, buildings = PieceJoiner(scene, splitter), []
     for box in scene.tiles(*tile):
-        pieces = find_pieces(mask[box.within(scene)], box, lambda rows, _: np.ones((1, len(rows))))
+        pieces = find_pieces(mask[box.within(scene)], box, lambda rows, _: np.ones((1, len(rows))), splitter)
         buildings += joiner.add(box, pieces)
     return buildings
 
@@ -43,6 +44,24 @@ def test_tidied_outlines_are_valid_and_keep_their_area(mask):
     assert shapely.is_valid(tidied).all()
     assert (shapely.get_type_id(tidied) == shapely.GeometryType.POLYGON).all()
     assert np.allclose(shapely.area(tidied), shapely.area(outlines), rtol=0.0501)
+
+
+@given(st.integers(0, 10**6), st.tuples(st.integers(3, 40), st.integers(3, 40)))
+def test_splitting_keeps_every_pixel_and_does_not_depend_on_the_blocks(seed, tile):
+    mask = ndimage.gaussian_filter(np.random.default_rng(seed).normal(size=(50, 60)), 2.5) > 0
+    parts, whole = joined(mask, tile, Splitter(2, 3)), joined(mask, mask.shape, Splitter(2, 3))
+    assert sum(part.outline.area for part in parts) == mask.sum()
+    assert all(part.score_sums == part.outline.area * SCORE_UNIT for part in parts)
+    assert all(a.outline.equals(b.outline) for a, b in zip(parts, whole, strict=True))
+
+
+def test_a_row_of_houses_is_split_and_each_is_graded():
+    classes = np.zeros((40, 110))
+    for number, grade in enumerate([1, 4, 1, 1]):
+        classes[10:30, 5 + 25 * number : 27 + 25 * number] = grade
+        classes[18:22, 27 + 25 * number : 30 + 25 * number] = grade
+    assert list(vectorized(classes).damage) == ["no-damage", "destroyed", "no-damage", "no-damage"]
+    assert list(vectorized(classes, split=False).damage) == ["no-damage"]
 
 
 def vectorized(classes, gsd=0.5, **options):

@@ -50,7 +50,7 @@ def test_buildings_are_those_of_vectorize_however_strips_cut_them(seed, strip_ro
     random = np.random.default_rng(seed)
     found, grade = ndimage.gaussian_filter(random.normal(size=(2, 70, 90)), (0, 2, 2))
     classes = (found > 0.03) * np.where(grade > 0, 4, 1)
-    counts = geoseg.vectorize(write_map("a.tif", classes), min_area=0, overwrite=True).counts
+    counts = geoseg.vectorize(write_map("a.tif", classes), min_area=0, split=False, overwrite=True).counts
     whole = evaluated(np.roll(classes, 3, 1), classes, min_area=4)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(tally, "_STRIP_ROWS", strip_rows)

@@ -50,7 +50,11 @@ def test_a_signed_url_is_read_and_its_secret_is_kept(address, colour_model):
     assert result.class_map == Path("out/village_classes.tif")
     assert np.array_equal(read_band(result.class_map), village())
     assert (
-        b"SECRET" not in repr(result).encode() + result.class_map.read_bytes() + result.buildings.read_bytes()
+        b"SECRET"
+        not in repr(result).encode()
+        + result.class_map.read_bytes()
+        + result.buildings.read_bytes()
+        + result.report.read_bytes()
     )
 
 

@@ -30,7 +30,7 @@ VILLAGE_COUNTS = {"no-damage": 15, "minor-damage": 0, "major-damage": 0, "destro
 def test_the_class_map_is_a_described_cog_on_the_inputs_grid(colour_model):
     write_raster("a.tif", painted(village().repeat(5, 0).repeat(5, 1)), utm(0.1))
     result = geoseg.predict("a.tif", model=colour_model)
-    assert files_here() == ["a.tif", "a_classes.tif", "a_damage.gpkg"]
+    assert files_here() == ["a.tif", "a_classes.tif", "a_damage.gpkg", "a_report.html"]
     assert (result.input_gsd, result.assessed_gsd) == pytest.approx((0.1, 0.5), rel=1e-3)
     with rasterio.open(result.class_map) as dataset:
         assert (dataset.shape, dataset.transform, dataset.crs) == ((750, 1000), utm(0.1), UTM)
@@ -102,10 +102,10 @@ def test_all_nodata_gives_valid_empty_outputs(colour_model):
     assert result.nodata_share == 1
 
 
-def test_a_model_without_buildings_writes_only_the_class_map():
+def test_a_model_without_buildings_writes_no_geopackage():
     model = write_colour_model("land.onnx", class_names=dict(enumerate("abcde")))
     assert geoseg.predict(write_village(), model=model).buildings is None
-    assert files_here() == ["land.onnx", "village.tif", "village_classes.tif"]
+    assert files_here() == ["land.onnx", "village.tif", "village_classes.tif", "village_report.html"]
 
 
 def test_existing_outputs_are_kept_unless_overwrite_is_given(colour_model):

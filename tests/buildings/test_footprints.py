@@ -1,0 +1,201 @@
+import json
+from pathlib import Path
+
+import geopandas
+import numpy as np
+import pandas as pd
+import pytest
+import rasterio
+import shapely
+from scipy import ndimage
+
+import geoseg
+from geoseg.buildings import footprints
+from geoseg.buildings.grading import grade
+from geoseg.io import feature_tables
+from geoseg.training.calibration import fit_weights
+from tests.helpers import (
+    SAMPLE,
+    XBD,
+    painted,
+    read_buildings,
+    run,
+    village,
+    village_houses,
+    write_raster,
+    write_village,
+)
+from tests.training_data import corpus_of, labels_of, write_polygons
+
+HOUSES = village_houses()
+GRADES = ["no-damage", "destroyed"] * 15
+
+
+@pytest.mark.parametrize(
+    ("name", "crs"), [("a.gpkg", 32633), ("a.geojson", 4326), ("a.shp", 3857), ("a.fgb", 4326)]
+)
+def test_footprints_keep_their_geometry_and_fields(name, crs, colour_model, monkeypatch):
+    monkeypatch.setattr(feature_tables, "_BATCH", 7)
+    fields = {
+        "code": [f"{n:03}" for n in range(31)],
+        "Damage": ["unknown"] * 31,
+        "floors": pd.array([2, None] * 15 + [1], "Int64"),
+    }
+    given = geopandas.read_file(
+        write_polygons(name, [*HOUSES, (9000, 0, 9020, 20)], crs, **fields)
+    ).set_index("code")
+    result = geoseg.predict(write_village(), model=colour_model, footprints=name)
+    graded = read_buildings(result.buildings).set_index("code").sort_index()
+    assert list(graded.damage) == GRADES
+    assert (
+        graded.crs == given.crs
+        and graded.normalize().geom_equals_exact(given.normalize()[graded.index], 0).all()
+    )
+    assert (graded.source_Damage == "unknown").all() and graded.floors.equals(given.floors[graded.index])
+    assert np.allclose(graded.area_m2, 70, rtol=2e-3)
+    assert not graded[["shift_east_m", "shift_north_m", "check_first", "reviewed"]].any(axis=None)
+    assert graded.building_id.is_unique
+    assert sum(result.unmatched.values()) == result.counts["not-assessed"] == 0
+
+
+def test_overture_parquet_with_nested_fields_and_parts(colour_model):
+    frame = geopandas.read_file(
+        write_polygons("a.gpkg", [*HOUSES[:3], (9000, 0, 9020, 20)], 4326, id=list("abcd"), fid2=[1, 2, 3, 4])
+    )
+    frame["names"] = [{"primary": "鼓楼"}, None, None, None]
+    frame.loc[0, "geometry"] = shapely.MultiPolygon([frame.geometry[0], frame.geometry[2]])
+    frame.rename(columns={"fid2": "FID"}).to_parquet("a.parquet", write_covering_bbox=True)
+    graded = read_buildings(
+        geoseg.predict(write_village(), model=colour_model, footprints="a.parquet").buildings
+    )
+    assert (list(graded.id), list(graded.source_FID), list(graded.damage)) == (
+        list("abc"),
+        [1, 2, 3],
+        GRADES[:3],
+    )
+    assert "鼓楼" in json.dumps(graded.names[0], ensure_ascii=False)
+    assert graded.area_m2[0] == pytest.approx(140, rel=2e-3)
+
+
+def test_what_cannot_be_seen_is_not_assessed(colour_model):
+    pixels = painted(village())
+    pixels[:, :30, :20] = 0  # most of the first house is missing
+    pixels[:, :30, 50:60] = 0  # a little of the second
+    pixels[:, 30:60, :30] = 60  # nothing shows where the seventh should be
+    write_raster("a.tif", pixels, nodata=0)
+    given = write_polygons("a.gpkg", [HOUSES[0], HOUSES[1], HOUSES[6], (195, 100, 215, 114)])
+    result = geoseg.predict("a.tif", model=colour_model, footprints=given)
+    graded = read_buildings(result.buildings)
+    assert list(graded.damage) == ["not-assessed", "destroyed", "not-assessed", "not-assessed"]
+    assert (
+        list(graded.damaged.isna())
+        == list(graded.confidence.isna())
+        == list(graded.check_first)
+        == [True, False, True, True]
+    )
+    assert list(graded.visible_share) == pytest.approx([0.3, 0.7, 1, 0.25], abs=0.06)
+    assert (
+        len(geopandas.read_file(result.buildings, layer="unmatched")) == sum(result.unmatched.values()) == 27
+    )
+
+
+def test_faint_rubble_is_graded_but_a_faint_roof_is_not_called_undamaged():
+    scores = np.array([[0.01, 0, 0, 0.06], [0.06, 0, 0, 0.01], [0.001, 0, 0, 0.002]])
+    assert grade(scores, XBD, {}, np.ones(3)).columns()["damage"] == [
+        "destroyed",
+        "not-assessed",
+        "not-assessed",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("cover", "opacity"), [((245, 245, 248), 1.0), ((150, 140, 130), 0.97)], ids=["cloud", "smoke"]
+)
+def test_the_default_model_calls_nothing_undamaged_under_cloud_or_smoke(cover, opacity):
+
+    with rasterio.open(SAMPLE / "town.tif") as town:
+        billows = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=town.shape), 15) * 400
+        veil = np.reshape(cover, (3, 1, 1)) + billows
+        pixels = (opacity * veil + (1 - opacity) * town.read()).clip(0, 255).astype(np.uint8)
+        write_raster("a.tif", pixels, town.transform, town.crs)
+    counts = geoseg.predict("a.tif", footprints=SAMPLE / "footprints.gpkg").counts
+    assert counts["no-damage"] == 0
+    assert counts["not-assessed"] > 0.9 * sum(counts.values())
+
+
+@pytest.mark.parametrize("square", [1536, 90])
+def test_offsets_that_vary_across_the_scene_are_found(colour_model, square, monkeypatch):
+    monkeypatch.setattr(footprints, "SQUARE_CELLS", square)
+    classes, houses = village(300, 900), np.array(village_houses(300, 900), float)
+    right, down = np.interp(houses[:, 0], [0, 900], [8, -8]), np.full(len(houses), 5)
+    gone = np.arange(len(houses)) % 7 == 3
+    for left, top, end, bottom in houses[gone].astype(int):
+        classes[top:bottom, left:end] = 0
+    write_raster("a.tif", painted(classes))
+    given = write_polygons("a.gpkg", (houses + np.column_stack([right, down] * 2)).tolist())
+    result = geoseg.predict("a.tif", model=colour_model, footprints=given)
+    graded = read_buildings(result.buildings)
+    assert np.abs(graded.shift_east_m + right / 2).max() < 1.1
+    assert np.abs(graded.shift_north_m - down / 2).max() < 0.6
+    assert sum(result.unmatched.values()) == 0
+    fixed = read_buildings(
+        geoseg.predict("a.tif", "fixed", model=colour_model, footprints=given, align=False).buildings
+    )
+    assert not fixed.shift_east_m.any()
+
+
+def test_vectorize_grades_footprints_by_class_shares():
+    arguments = [
+        SAMPLE / "town_truth.tif",
+        "--footprints",
+        SAMPLE / "footprints.gpkg",
+        "--zones",
+        SAMPLE / "districts.gpkg",
+    ]
+    assert "Footprints:" in run("vectorize", *arguments, "-o", "a.gpkg").stdout
+    graded = read_buildings("a.gpkg")
+    assert list(graded.damage) == list(graded.source_damage)
+    assert graded.confidence.isna().all()
+
+
+@pytest.mark.parametrize(("content", "cause"), [(None, "cannot be read"), ("no-crs", "has no CRS")])
+def test_a_bad_footprint_file_is_named(content, cause, colour_model):
+    if content:
+        write_polygons("a.shp", HOUSES)
+        Path("a.prj").unlink()
+    with pytest.raises(geoseg.InputError, match=f"a.shp.*{cause}"):
+        geoseg.predict(write_village(), model=colour_model, footprints="a.shp")
+    assert not Path("village_classes.tif").exists()
+
+
+def test_calibration_learns_how_often_a_score_is_right():
+    random = np.random.default_rng(0)
+    scores = random.dirichlet([0.3] * 5, 20_000)[:, 1:]
+    truly = 0.2 + 0.5 * scores.max(axis=1) / scores.sum(axis=1)
+    right = random.random(len(scores)) < truly
+    confidence = grade(scores, XBD, {"detected": fit_weights(scores, right)}).confidence
+    assert np.abs(confidence - truly).mean() < 0.04 < np.abs(grade(scores, XBD, {}).confidence - truly).mean()
+
+
+def test_reviewed_buildings_go_back_in_as_labels(colour_model):
+    moved = (np.array(HOUSES[:-1]) + np.array([6, 0, 6, 0])).tolist()
+    package = geoseg.predict(
+        write_village(),
+        model=colour_model,
+        footprints=write_polygons("a.gpkg", moved, label=["x"] * 29),
+        zones="a.gpkg",
+    ).buildings
+    with pytest.raises(geoseg.InputError, match="no building is marked reviewed"):
+        corpus_of("village.tif", labels=package)
+    for layer, grade_name in ("buildings", "major-damage"), ("unmatched", "minor-damage"):
+        frame = geopandas.read_file(package, layer=layer)
+        frame.loc[0, ["damage", "reviewed"]] = grade_name, True
+        frame.to_file(package, layer=layer)
+    (scene,) = corpus_of("village.tif", labels=package).train
+    found = np.full((150, 200), 255)
+    found[scene.box.top : scene.box.bottom, scene.box.left : scene.box.right] = labels_of(scene)
+    assert (found[8:22, 6:26] == 3).all() and (found[128:142, 156:176] == 2).all()
+    assert (found[24:34, 6:26] == 0).all(), "the ground beside a checked building is background"
+    assert (found[8:22, 36:56] == 255).all() and (found[60:90] == 255).all(), (
+        "the model's own guesses are not labels"
+    )
