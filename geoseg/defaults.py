@@ -1,6 +1,6 @@
 """Defaults and choices that the library and the command share. Importing this costs nothing."""
 
-MODEL = "damage-baseline"
+MODEL = "damage"
 MIN_AREA_M2 = 10.0
 ARCHITECTURES = ("unet", "deeplabv3plus", "pspnet", "enet", "rednet", "swift")
 RECIPE = "modern"

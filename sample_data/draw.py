@@ -71,8 +71,8 @@ def draw(folder):
         paint(picture, [shapely.box(x + 2, street + 4 * side, x + 6, y)], (160, 155, 145), grain)
         if grade == 4:
             paint(picture, [house.buffer(1)], (100, 92, 76), debris)
-            heaps = shapely.points(random.uniform((x - long, y - wide), (x + long, y + wide), (45, 2)))
-            paint(picture, shapely.buffer(heaps, 1.3), (180, 174, 158), debris)
+            heaps = shapely.points(random.uniform((x - long, y - wide), (x + long, y + wide), (110, 2)))
+            paint(picture, shapely.buffer(heaps, 0.8), (190, 186, 165), debris)
         else:
             roof = np.array(ROOFS[random.integers(len(ROOFS))])
             shade(picture, [house], 2)
@@ -90,7 +90,9 @@ def draw(folder):
     shade(picture, trees, 2.5)
     paint(picture, trees, (52, 70, 44), 11 * noise(1.2) + burnt * [[[10]], [[-10]], [[-4]]])
 
-    pixels = ndimage.gaussian_filter(picture, (0, 0.7, 0.7)).clip(0, 255).astype(np.uint8)
+    # The blur, tint and grain of a satellite picture.
+    seen = ndimage.gaussian_filter(picture, (0, 0.7, 0.7)) * [[[1]], [[1.02]], [[0.8]]] + 5 * noise(0.5, 3)
+    pixels = seen.clip(0, 255).astype(np.uint8)
     profile = {"crs": GRID.crs, "transform": GRID.transform, "compress": "jpeg"}
     with rasterio.open(folder / "town.tif", "w", "COG", PIXELS, PIXELS, 3, dtype="uint8", **profile) as scene:
         scene.write(pixels)

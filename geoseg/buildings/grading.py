@@ -15,7 +15,7 @@ CHECK_BELOW = 0.6
 MIN_VISIBLE = 0.5
 # Mean building score that a footprint needs. Rubble scores low, but so does a cloud, so calling a
 # building undamaged takes more.
-MIN_EVIDENCE_DAMAGED, MIN_EVIDENCE_UNDAMAGED = 0.03, 0.15
+MIN_EVIDENCE_DAMAGED, MIN_EVIDENCE_UNDAMAGED = 0.005, 0.03
 
 # Per kind of building, "detected" or "given": the weights of `calibration_terms`.
 Calibration = Mapping[str, Sequence[float]]

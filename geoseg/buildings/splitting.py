@@ -36,19 +36,15 @@ class Splitter:
         owners = np.zeros(core_count + 1, int)
         owners[cores.ravel()[inside]] = labels.ravel()[inside]
         owners[np.bincount(cores.ravel()[inside], minlength=core_count + 1) < self.min_core] = 0
-        crowded = np.flatnonzero(
-            whole & (np.bincount(owners, minlength=count + 1) > 1) & (np.arange(count + 1) > 0)
-        )
-        boxes = ndimage.find_objects(labels) if crowded.size else []
-        for label in crowded.tolist():
-            own = labels[boxes[label - 1]]
-            if own.size <= MAX_SPLIT_PIXELS:
-                seeds = cores[boxes[label - 1]]
-                parts = _grown(np.where(owners[seeds] == label, seeds, 0), own == label)
-                found, numbers = np.unique(parts[own == label], return_inverse=True)
-                own[own == label] = count + 1 + numbers
-                count += len(found)
-        return count
+        crowded = whole & (np.bincount(owners, minlength=count + 1) > 1)
+        crowded[0] = False
+        if not crowded.any():
+            return count
+        if labels.size > MAX_SPLIT_PIXELS:
+            crowded[1:] &= [labels[box].size <= MAX_SPLIT_PIXELS for box in ndimage.find_objects(labels)]
+        within = crowded[labels]
+        labels[within] = count + _grown(cores * crowded[owners][cores], within)[within]
+        return int(count + core_count)
 
 
 def _grown(seeds: Array, within: Array) -> Array:

@@ -1,5 +1,6 @@
 """Encoders by name, and their pretrained weights."""
 
+import logging
 from typing import Any
 
 import timm
@@ -22,6 +23,8 @@ def build_encoder(name: str, in_channels: int, depth: int) -> Any:
 
 def load_pretrained(encoder: Any, name: str, in_channels: int) -> None:
     """Download ImageNet weights into `encoder`, or stop."""
+    # timm warns that it has no use for the classifier's weights.
+    logging.getLogger("timm").setLevel(logging.ERROR)
     try:
         wanted = True if name.startswith("tu-") else "imagenet"
         weights = get_encoder(name, in_channels=in_channels, weights=wanted).state_dict()

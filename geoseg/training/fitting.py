@@ -47,7 +47,7 @@ def fit(network: torch.nn.Module, job: Job, hardware: Hardware, report: Report) 
     parallel = hardware.devices * hardware.nodes > 1
     with _quiet(), _across_processes(report) if parallel else nullcontext(report) as reporter:
         task = SegmentationTask(network, job, reporter)
-        if task.step == job.recipe.steps:
+        if task.finished:
             return
         trainer = lightning.Trainer(
             accelerator=hardware.device,

@@ -68,6 +68,7 @@ class Recipe:
 
     validations: int = 10
     keep: str = "best"
+    patience: int | None = None
     seed: int = 0
     precision: str = "auto"
     window: int = 1024
@@ -114,6 +115,7 @@ _RULES: dict[str, tuple[str, Callable[[Any], bool]]] = {
         lambda value: value == "native" or (_number(value) and value > 0),
     ),
     "resize": _whole(64, 4096),
+    "patience": _whole(1, 1000),
     "crop": _whole(64, 4096),
     "window": _whole(64, 4096),
     "freeze_stride": ("1, 2, 4, 8 or 16", lambda value: value in (1, 2, 4, 8, 16)),

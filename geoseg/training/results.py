@@ -38,7 +38,7 @@ def write_results(
     if corpus.target:
         validated += f". It was adapted by {recipe.method.upper()} to {len(corpus.target)} unlabelled images"
     card = Card(
-        description=f"Trained for {recipe.steps} steps"
+        description=f"Trained for {kept['step']} steps"
         + (f", starting from {initial.name}." if initial else "."),
         training_data=f"{len(corpus.train)} images of {data.resolve().name}. The scores are on {validated}.",
         scores=scores,

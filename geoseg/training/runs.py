@@ -106,7 +106,7 @@ def run_training(
     counts = confusion_of(best["record"])
     return Training(
         model=output,
-        steps=recipe.steps,
+        steps=history[-1]["step"],
         kept_step=best["record"]["step"],
         miou=counts.miou(),
         iou=dict(zip(model.scheme.names, counts.class_ious(), strict=True)),

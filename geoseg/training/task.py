@@ -68,6 +68,13 @@ class SegmentationTask(lightning.LightningModule):
             self.load_state_dict(self._resumed["weights"])
             self.step, self.seconds, self.losses, self.history, self.best = self._resumed["progress"]
 
+    @property
+    def finished(self) -> bool:
+        worse = [
+            record for record in self.history if self.best and record["step"] > self.best["record"]["step"]
+        ]
+        return self.step == self.recipe.steps or len(worse) == self.recipe.patience
+
     def configure_optimizers(self) -> torch.optim.Optimizer:
         return build_optimiser(self.network, self.recipe, fused=self.trainer.precision != "16-mixed")
 
@@ -130,6 +137,7 @@ class SegmentationTask(lightning.LightningModule):
         due = self.step % period == 0 or self.step == self.recipe.steps
         if due:
             self._validate()
+            self.trainer.should_stop = self.finished
         if self.trainer.is_global_zero:
             if due or time.monotonic() - self._saved > CHECKPOINT_SECONDS:
                 self._save()

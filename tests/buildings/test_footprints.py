@@ -100,7 +100,7 @@ def test_what_cannot_be_seen_is_not_assessed(colour_model):
 
 
 def test_faint_rubble_is_graded_but_a_faint_roof_is_not_called_undamaged():
-    scores = np.array([[0.01, 0, 0, 0.06], [0.06, 0, 0, 0.01], [0.001, 0, 0, 0.002]])
+    scores = np.array([[0.002, 0, 0, 0.01], [0.01, 0, 0, 0.002], [0.001, 0, 0, 0.002]])
     assert grade(scores, XBD, {}, np.ones(3)).columns()["damage"] == [
         "destroyed",
         "not-assessed",

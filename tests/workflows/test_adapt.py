@@ -2,6 +2,7 @@ import json
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
@@ -106,6 +107,15 @@ def test_the_worst_group_chooses_the_checkpoint(no_export, monkeypatch):
         assert (
             geoseg.train(write_grouped(), keep, settings=TINY | {"steps": 2, "keep": keep}).kept_step == step
         )
+
+
+def test_a_run_stops_when_its_patience_is_spent(no_export, monkeypatch):
+    scores = iter([5, 9, 7, 8, 10])
+    monkeypatch.setattr(
+        task, "validate", lambda *_: np.ones((1, 5, 5), int) + next(scores) * np.eye(5, dtype=int)
+    )
+    result = geoseg.train(write_tiles(), "m", settings=TINY | {"steps": 5, "validations": 5, "patience": 2})
+    assert (result.kept_step, result.steps) == (2, 4)
 
 
 def names(samples):

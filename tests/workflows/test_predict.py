@@ -156,4 +156,5 @@ def test_the_default_model_maps_the_sample_town():
     found = read_buildings(geoseg.predict(SAMPLE / "town.tif").buildings)
     houses = read_buildings(geoseg.vectorize(SAMPLE / "town_truth.tif").buildings)
     assert houses.centroid.within(found.union_all()).mean() > 0.9
+    assert (found.damage == "destroyed").sum() == pytest.approx((houses.damage == "destroyed").sum(), rel=0.3)
     assert len(found) == pytest.approx(len(houses), rel=0.15)
