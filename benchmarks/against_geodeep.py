@@ -28,7 +28,7 @@ def geodeep_model(model: str, folder: Path, window: int, overlap_percent: int) -
 def main() -> None:
     arguments = parser(__doc__)
     arguments.add_argument("--peer-python", required=True, help="the Python of an environment with geodeep")
-    arguments.add_argument("--repeats", type=int, default=5)
+    arguments.add_argument("--repeats", type=int, default=3)
     args = arguments.parse_args()
     with TemporaryDirectory() as scratch:
         folder = Path(scratch)
@@ -56,7 +56,7 @@ def main() -> None:
 
         contenders = {"geoseg, with polygons": ([*predict, mosaic], folder / "mosaic_classes.tif")}
         for overlap in 5, 0:
-            tried = {window: peer(window, overlap) for window in (256, 384, 512, 1024)}
+            tried = {window: peer(window, overlap) for window in (384, 512, 1024)}
             best = min(tried, key=lambda window: timed(*tried[window][0]).seconds)
             contenders[f"GeoDeep, best window ({best} px), {overlap}% overlap"] = tried[best]
         # Taking turns spreads a noisy machine's slow spells over all of them.

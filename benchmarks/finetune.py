@@ -12,6 +12,7 @@ from benchmarks.common import f1_over
 
 # From ImageNet weights, since the bundled models have seen every event.
 BASE = {"classes": "xbd", "model_gsd": 0.47, "steps": 1500, "crop": 224, "validations": 2, "holdout": 0.03}
+BOTH = ["no-damage", "destroyed"]
 
 
 def main() -> None:
@@ -27,7 +28,7 @@ def main() -> None:
     chosen = [
         name
         for name, grades in tiles
-        if len(grades) <= 30 and 5 <= sum(grades == "destroyed") <= len(grades) - 5
+        if len(grades) <= 40 and grades.value_counts().reindex(BOTH).ge(2).all()
     ][:3]
     others = [
         path for path in sorted(args.data.glob(f"*/images/{args.event}*_post.tif")) if path.stem not in chosen

@@ -64,13 +64,11 @@ def main() -> None:
                 "--overwrite",
             ]
             graded = timed(*predict, "--footprints", folder / "city.gpkg")
-            print(
-                f"{footprints:,} footprints on {pixels / 1e6:.0f} Mpx: {graded.seconds:.1f} s, {graded.peak_mb} MB"
-            )
+            print(f"{footprints:,} footprints on {pixels / 1e6:.0f} Mpx: {graded}")
             peaks.append(graded.peak_mb)
             if count == args.count:
                 plain = timed(*predict)
-                print(f"without them: {plain.seconds:.1f} s, {plain.peak_mb} MB")
+                print(f"without them: {plain}")
     added, growth = graded.seconds / plain.seconds - 1, peaks[1] / peaks[0] - 1
     verdicts = [
         verdict(f"under 25% more time: {added:+.0%}", added < 0.25),

@@ -34,7 +34,7 @@ def main() -> None:
         folder = Path(scratch)
         mosaic = folder / "mosaic.tif"
         truth = write_mosaic(args.tiles, mosaic)
-        for window, margin in product((512, 1024), (0, 8, 16, 32)):
+        for window, margin in product((544, 1024), (0, 16, 32)):
             model = with_windows(args.model, folder / "model", window, margin)
             result = geoseg.predict(mosaic, folder, model=model, device="cpu", overwrite=True)
             seams = seam_ratio(read(result.class_map)[0], Axis.plan(len(truth), window, 2 * margin, False))

@@ -48,7 +48,7 @@ def write_damage_page(path: Path, report: Report) -> None:
         overview_step(report.grid.box),
     )
     colours = styles.grade_colours(scheme, NOT_ASSESSED in census.counts)
-    if scheme.grades:
+    if any(grade.damaged for grade in scheme.grades):
         overview = pictures.with_dots(report.backdrop, census.dots, [styles.UNKNOWN, *colours.values()])
     else:
         colours = {entry.name: entry.colour for entry in scheme.classes}

@@ -86,19 +86,23 @@ def _footprint(grid: Grid, box: Box) -> shapely.Polygon | None:
 
 
 def _strip(scene: Scene, share: float) -> Box | None:
-    """The end of the scene's longer side that holds about `share` of its rarer classes."""
+    """The strip along one side that comes nearest to holding `share` of every class."""
     assert scene.cell_counts is not None
-    totals = scene.cell_counts.sum(axis=0)
-    mass: Array = scene.cell_counts[:, totals < totals.max()].sum(axis=1) + 1e-3
-    wide = scene.box.shape[1] > scene.box.shape[0]
-    starts = np.array([cell.left if wide else cell.top for cell in scene.cells])
-    cuts = np.unique(starts)[1:]
-    if not cuts.size:
-        return None
-    # Compared as odds, so that neither side is left with background alone.
-    odds = np.array([mass[starts >= cut].sum() / mass[starts < cut].sum() for cut in cuts])
-    cut = int(cuts[np.abs(np.log(odds * (1 - share) / share)).argmin()])
-    return scene.box._replace(left=cut) if wide else scene.box._replace(top=cut)
+    totals, box, options = scene.cell_counts.sum(axis=0), scene.box, []
+    for first, last in ("left", "right"), ("top", "bottom"):
+        cuts, lines = np.unique([getattr(cell, first) for cell in scene.cells], return_inverse=True)
+        before = np.column_stack(
+            [np.bincount(lines, counts).cumsum() for counts in scene.cell_counts.T[totals > 0]]
+        )
+        for cut, shares in zip(cuts[1:].tolist(), before / totals[totals > 0], strict=False):
+            options += [(box._replace(**{first: cut}), 1 - shares), (box._replace(**{last: cut}), shares)]
+
+    def cost(option: tuple[Box, Array]) -> tuple[int, float]:
+        held = option[1].clip(1e-3, 1 - 1e-3)
+        # Above all, training must keep most of every class.
+        return int((held > 0.5).sum()), float(np.abs(np.log(held / (1 - held) * (1 - share) / share)).sum())
+
+    return min(options, key=cost)[0] if options else None
 
 
 def _same_ground(strip: Box | None, origin: Scene, scene: Scene) -> Box | None:

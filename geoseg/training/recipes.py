@@ -48,6 +48,7 @@ class Recipe:
     warmup: float = 0.03
     clip: float = 3.0
     average: float = 0.998
+    anchor: float = 0.0
     freeze_norm: bool = False
     freeze_stride: int = 1
 
@@ -123,6 +124,7 @@ _RULES: dict[str, tuple[str, Callable[[Any], bool]]] = {
     "holdout": ("above 0 and at most 0.5", lambda value: _number(value) and 0 < value <= 0.5),
     "warmup": _SHARE,
     "average": _SHARE,
+    "anchor": _SHARE,
     "scale": (
         "two numbers from 0.25 to 4, the smaller first",
         lambda value: (

@@ -19,6 +19,7 @@ from geoseg.training.results import FILES, write_results
 from geoseg.training.start import (
     architecture_for,
     check_batch_size,
+    check_fine_tuning_labels,
     initial_model,
     planned_model,
     starting_network,
@@ -87,6 +88,8 @@ def run_training(
                 f"{recipe.init}: does not map the source's classes ({', '.join(corpus.scheme.names)}), so it "
                 "cannot label the target. Train it on the source first."
             )
+        if starts_trained and recipe.anchor:
+            check_fine_tuning_labels(corpus, data.origin)
         fingerprint = _fingerprint(model, corpus, recipe, hardware.devices * hardware.nodes)
         job = Job(model, corpus, recipe, checkpoint, fingerprint, starts_trained)
         fit(network, job, hardware, report)

@@ -78,7 +78,7 @@ class RareClassSampler(torchgeo.samplers.GeoSampler):
 
 
 def _cell_weights(scenes: Sequence[Scene], recipe: Recipe) -> list[Array]:
-    counts = [_trainable_counts(scene) for scene in scenes]
+    counts = [scene.trainable_counts() for scene in scenes]
     totals = np.sum([cells.sum(axis=0) for cells in counts], axis=0)
     rarity = (totals.max() / np.maximum(totals, 1)) ** recipe.rare_boost
     weights = []
@@ -91,11 +91,3 @@ def _cell_weights(scenes: Sequence[Scene], recipe: Recipe) -> list[Array]:
         cells * masses[scene.group] ** -recipe.group_balance
         for cells, scene in zip(weights, scenes, strict=True)
     ]
-
-
-def _trainable_counts(scene: Scene) -> Array:
-    assert scene.cell_counts is not None
-    counts = scene.cell_counts.astype(np.float64)
-    if scene.hidden:
-        counts[[cell.overlap(scene.hidden) == cell for cell in scene.cells]] = 0
-    return counts

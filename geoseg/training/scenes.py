@@ -49,6 +49,14 @@ class Scene:
     def nbytes(self) -> int:
         return (self.imagery.channels + 2) * self.box.shape[0] * self.box.shape[1]
 
+    def trainable_counts(self) -> Array:
+        """`cell_counts`, with none for the cells that are held out."""
+        assert self.cell_counts is not None
+        counts = self.cell_counts.astype(np.float64)
+        if self.hidden:
+            counts[[cell.overlap(self.hidden) == cell for cell in self.cells]] = 0
+        return counts
+
     def read(self, box: Box) -> Array:
         """The planes of any box. Beyond the scene, the picture is mirrored and unlabelled."""
         inside = box.overlap(self.box)

@@ -4,6 +4,7 @@ import logging
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from geoseg.errors import InputError
@@ -52,6 +53,23 @@ def check_batch_size(architecture: Architecture, recipe: Recipe) -> None:
     # They pool a patch to one value per channel, which batch norm cannot work with.
     if recipe.batch_size == 1 and architecture.name.startswith("deeplab") and not recipe.freeze_norm:
         raise InputError(f"{architecture.name} needs a --batch-size of 2 or more")
+
+
+def check_fine_tuning_labels(corpus: Corpus, origin: Path) -> None:
+    """Shown only damaged buildings, a model soon calls every building damaged, and the reverse."""
+    totals = sum(scene.trainable_counts().sum(axis=0) for scene in corpus.train)
+    kinds = {entry.damaged for entry in corpus.scheme.grades} - {None}
+    seen = {
+        entry.damaged
+        for entry, pixels in zip(corpus.scheme.classes, np.asarray(totals), strict=True)
+        if pixels
+    }
+    if missing := kinds - seen:
+        kind = "damaged" if True in missing else "undamaged"
+        raise InputError(
+            f"{origin}: there are no {kind} buildings to train on, "
+            "so the model would forget them. Label some too."
+        )
 
 
 def planned_model(

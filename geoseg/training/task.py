@@ -48,6 +48,10 @@ class Job:
     starts_trained: bool
 
 
+def _tensors(network: torch.nn.Module) -> list[torch.Tensor]:
+    return [tensor for tensor in (*network.parameters(), *network.buffers()) if tensor.is_floating_point()]
+
+
 class SegmentationTask(lightning.LightningModule):
     """Everything random is drawn afresh from the seed, the step and the process, so resuming is exact."""
 
@@ -55,7 +59,9 @@ class SegmentationTask(lightning.LightningModule):
         super().__init__()
         self.job, self.recipe, self.report = job, job.recipe, report
         self.network = network.to(memory_format=torch.channels_last)
-        self.averaged = copy.deepcopy(network).requires_grad_(False) if self.recipe.average else network
+        self._averages = bool(self.recipe.average or self.recipe.anchor)
+        self.averaged = copy.deepcopy(network).requires_grad_(False) if self._averages else network
+        self.initial = copy.deepcopy(self.averaged) if self.recipe.anchor else None
         self.labeller = None
         if job.corpus.target:
             groups = 1 + max(scene.group for scene in job.corpus.target)
@@ -131,7 +137,7 @@ class SegmentationTask(lightning.LightningModule):
         self.losses.append(float(outputs["loss"]))
         if not math.isfinite(self.losses[-1]):
             raise GeosegError(f"the loss is not a number at step {self.step}. Lower the learning_rate.")
-        if self.recipe.average:
+        if self._averages:
             self._update_average()
         period = math.ceil(self.recipe.steps / self.recipe.validations)
         due = self.step % period == 0 or self.step == self.recipe.steps
@@ -161,11 +167,10 @@ class SegmentationTask(lightning.LightningModule):
     def _update_average(self) -> None:
         # Early on, a long memory would hold little but the initial weights.
         decay = min(self.recipe.average, self.step / (self.step + 10))
-        averaged, current = (
-            [tensor for tensor in (*network.parameters(), *network.buffers()) if tensor.is_floating_point()]
-            for network in (self.averaged, self.network)
-        )
-        torch._foreach_lerp_(averaged, current, 1 - decay)
+        target = _tensors(self.network)
+        if self.initial:
+            target = list(torch._foreach_lerp(target, _tensors(self.initial), self.recipe.anchor))
+        torch._foreach_lerp_(_tensors(self.averaged), target, 1 - decay)
 
     def _validate(self) -> None:
         job, trainer = self.job, self.trainer

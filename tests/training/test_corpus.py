@@ -68,7 +68,7 @@ def test_mixed_crss_and_resolutions_and_two_images_of_one_place():
         assert (planes[-2] == 1).sum() == pytest.approx(15 * 280, rel=0.05)
         assert np.median(planes[0][planes[-2] == 1]) == pytest.approx(220, abs=5)
         # The same strip of ground is hidden in all three.
-        assert scene.hidden.left == pytest.approx(corpus.train[0].hidden.left, abs=2)
+        assert scene.hidden == pytest.approx(corpus.train[0].hidden, abs=3)
 
 
 def test_scenes_read_the_same_without_the_cache(monkeypatch):
@@ -95,6 +95,15 @@ def test_a_held_out_strip_has_no_labels_in_training():
     (train,), (held,) = corpus.train, corpus.validation
     assert (train.read(held.box)[-2] == 255).all()
     assert set(np.unique(held.read(held.box)[-2])) == {0, 1, 2}
+
+
+def test_a_held_out_strip_leaves_every_class_to_train_on():
+    classes = village(200, 400)
+    classes[:, :330][classes[:, :330] == 1] = 4
+    (scene,) = corpus_of(
+        write_raster("a.tif", painted(classes)), XBD, labels=write_raster("b.tif", classes)
+    ).train
+    assert (scene.read(scene.box)[-2] == 1).sum() > (classes == 1).sum() / 2
 
 
 def test_a_mask_of_other_ground_is_refused():

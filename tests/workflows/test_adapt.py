@@ -118,6 +118,16 @@ def test_a_run_stops_when_its_patience_is_spent(no_export, monkeypatch):
     assert (result.kept_step, result.steps) == (2, 4)
 
 
+def test_an_anchor_keeps_its_share_of_the_initial_weights(model, no_export):
+    for anchor in 0.0, 0.75:
+        geoseg.train(
+            write_tiles(), f"m{anchor}", init=model, settings=SHORT | {"anchor": anchor, "keep": "last"}
+        )
+    initial = load_file(model / "model.safetensors")["segmentation_head.0.weight"]
+    assert (head("m0.0") - initial).abs().max() > 1e-4
+    assert torch.allclose(head("m0.75"), torch.lerp(head("m0.0"), initial, 0.75), atol=1e-6)
+
+
 def names(samples):
     return "".join(sample.name for sample in samples)
 

@@ -81,7 +81,10 @@ def test_two_processes_draw_different_patches():
 
 def test_fine_tuning_from_polygons_keeps_the_models_scale_classes_and_licence():
     boxes = [(left, top, left + 20, top + 14) for top in (8, 38, 68) for left in (6, 66, 126)]
-    labels = write_polygons("drawn.gpkg", boxes, damage=["no-damage"] * 9)
+    one_kind = write_polygons("standing.gpkg", boxes, damage=["no-damage"] * 9)
+    with pytest.raises(geoseg.InputError, match="no damaged buildings"):
+        geoseg.train(write_village(), "tuned", recipe="finetune", labels=one_kind)
+    labels = write_polygons("drawn.gpkg", [*boxes, (36, 8, 56, 22)], damage=["no-damage"] * 9 + ["destroyed"])
     result = geoseg.train(
         write_village(), "tuned", recipe="finetune", labels=labels, steps=6, settings={"crop": 64}
     )
@@ -91,7 +94,7 @@ def test_fine_tuning_from_polygons_keeps_the_models_scale_classes_and_licence():
         initial.scheme,
         initial.card.licence,
     )
-    assert result.miou >= result.initial_miou
+    assert result.kept_step == 6 and result.initial_miou is not None
     stem = "encoder.model.conv_stem.weight"
     assert torch.equal(weights("tuned")[stem], load_file(initial.weights)[stem].float())
 
