@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -34,7 +35,7 @@ class Evidence:
     scene: Grid
     grades: int
 
-    @property
+    @cached_property
     def step(self) -> int:
         return max(1, int(_CELL_M / max(self.scene.pixel_size_m() or (_CELL_M,))))
 

@@ -56,9 +56,7 @@ class Footprints:
         with ExitStack() as stack:
             copy = None
             for batch in self.source.batches_near(scene):
-                shapes = shapely.force_2d(
-                    shapely.from_wkb(batch["geometry"].to_numpy(zero_copy_only=False), on_invalid="ignore")
-                )
+                shapes = self.source.shapes(batch["geometry"])
                 placed, kinds = to_pixels(shapes, self.source.crs, scene), shapely.get_type_id(shapes)
                 near, is_area = shapely.intersects(area, placed), np.isin(kinds, (3, 6))
                 kept, others = near & is_area, others + int((near & ~is_area).sum())
@@ -117,10 +115,7 @@ class Footprints:
         def batches() -> Iterator[pa.RecordBatch]:
             for batch in reader:
                 own = np.array(results[census.total : census.total + len(batch)], float)
-                placed, shapes = (
-                    shapely.from_wkb(batch[name].to_numpy(zero_copy_only=False))
-                    for name in ("geoseg pixels", "geometry")
-                )
+                placed, shapes = (self.source.shapes(batch[name]) for name in ("geoseg pixels", "geometry"))
                 grades, ids = (
                     grade(own[:, 3:], census.scheme, calibration, own[:, 2]),
                     batch["geoseg id"].to_pylist(),
@@ -136,9 +131,7 @@ class Footprints:
                     parts, owners = shapely.get_parts(shapes, return_index=True)
                     shapes = shapely.multipolygons(parts, indices=owners) if len(parts) else shapes
                 arrays = [*(columns[name] for name in types), *(batch[field.name] for field in theirs)]
-                yield pa.record_batch(
-                    [*arrays, pa.array(shapely.to_wkb(shapes, output_dimension=2), pa.binary())], schema
-                )
+                yield pa.record_batch([*arrays, pa.array(shapely.to_wkb(shapes), pa.binary())], schema)
 
         with file:
             write_table(

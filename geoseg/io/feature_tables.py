@@ -10,8 +10,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyogrio
+import shapely
 from rasterio.crs import CRS
 
+from geoseg.arrays import Array
 from geoseg.errors import InputError, OutputError
 from geoseg.io.grid import Grid
 from geoseg.io.placement import bounds_in
@@ -61,6 +63,13 @@ class FeatureFile:
                 yield pa.record_batch(
                     fields | {"geoseg id": ids, "geometry": _plain(batch[geometry]).cast(pa.binary())}
                 )
+
+    def shapes(self, column: pa.Array) -> Array:
+        """Two-dimensional, with any open ring closed."""
+        with _reading(self.path):
+            return np.asarray(
+                shapely.force_2d(shapely.from_wkb(column.to_numpy(zero_copy_only=False), on_invalid="fix"))
+            )
 
     def _ogr(self, bounds: tuple[float, ...]) -> Iterator[tuple[pa.RecordBatch, Any, str]]:
         options = {"bbox": bounds, "return_fids": True, "batch_size": _BATCH, "use_pyarrow": True}

@@ -77,6 +77,23 @@ def test_overture_parquet_with_nested_fields_and_parts(colour_model):
     assert graded.area_m2[0] == pytest.approx(140, rel=2e-3)
 
 
+@pytest.mark.filterwarnings("ignore:Non closed ring")
+def test_untidy_footprints_are_kept_and_other_features_are_reported(colour_model, caplog):
+    frame = geopandas.read_file(write_polygons("a.gpkg", HOUSES[:5], 4326))
+    collection = json.loads(frame.to_json())
+    open_ring, bow_tie, raised, point, nothing = collection["features"]
+    open_ring["geometry"]["coordinates"][0].pop()
+    ring = bow_tie["geometry"]["coordinates"][0]
+    ring[1], ring[2] = ring[2], ring[1]
+    for corner in raised["geometry"]["coordinates"][0]:
+        corner.append(12.5)
+    point["geometry"], nothing["geometry"] = {"type": "Point", "coordinates": ring[0]}, None
+    Path("a.geojson").write_text(json.dumps(collection))
+    result = geoseg.predict(write_village(), model=colour_model, footprints="a.geojson")
+    assert list(read_buildings(result.buildings).damage) == GRADES[:3]
+    assert "1 features of a.geojson are not polygons" in caplog.text
+
+
 def test_what_cannot_be_seen_is_not_assessed(colour_model):
     pixels = painted(village())
     pixels[:, :30, :20] = 0  # most of the first house is missing
