@@ -9,8 +9,10 @@ from geoseg.version import __version__
 if TYPE_CHECKING:
     from geoseg.evaluation.audit import Audit
     from geoseg.evaluation.scores import Scores
+    from geoseg.io.vector_files import VectorFile
     from geoseg.reports.zone_counts import ZoneCounts
     from geoseg.workflows.adapt import adapt
+    from geoseg.workflows.doctor import Diagnosis, doctor
     from geoseg.workflows.evaluate import Evaluation, evaluate
     from geoseg.workflows.export import export
     from geoseg.workflows.info import ModelInfo, RasterInfo, info
@@ -24,8 +26,10 @@ if TYPE_CHECKING:
 _NAMES_IN = {
     "evaluation.audit": ["Audit"],
     "evaluation.scores": ["Scores"],
+    "io.vector_files": ["VectorFile"],
     "reports.zone_counts": ["ZoneCounts"],
     "workflows.adapt": ["adapt"],
+    "workflows.doctor": ["Diagnosis", "doctor"],
     "workflows.evaluate": ["Evaluation", "evaluate"],
     "workflows.export": ["export"],
     "workflows.info": ["ModelInfo", "RasterInfo", "info"],
@@ -39,6 +43,7 @@ _NAMES_IN = {
 __all__ = [
     "Audit",
     "BatchError",
+    "Diagnosis",
     "Evaluation",
     "GeosegError",
     "InputError",
@@ -49,10 +54,12 @@ __all__ = [
     "RasterInfo",
     "Scores",
     "Training",
+    "VectorFile",
     "Vectorization",
     "ZoneCounts",
     "__version__",
     "adapt",
+    "doctor",
     "evaluate",
     "export",
     "info",

@@ -1,4 +1,7 @@
-"""Install geoseg into .venv, then run ruff, mypy and pytest. Arguments are passed to pytest."""
+"""Install geoseg into .venv, and then QGIS if there is none, then run ruff, mypy and pytest.
+
+Arguments are passed to pytest.
+"""
 
 import os
 import subprocess
@@ -9,12 +12,15 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 ENVIRONMENT = ROOT / ".venv"
 PYTHON = ENVIRONMENT / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+# The tests run two at a time, and must not pass by skipping QGIS.
+VARIABLES = {"OMP_NUM_THREADS": "1", "GEOSEG_REQUIRE_QGIS": "1"}
 STEPS = [
     ["pip", "install", "--quiet", "--constraint", "scripts/constraints.txt", "--editable", ".[dev]"],
     ["ruff", "check", "."],
     ["ruff", "format", "--check", "."],
     ["mypy"],
-    ["pytest", *sys.argv[1:]],
+    ["scripts.qgis_setup"],
+    ["pytest", "-n", "2", "--dist", "loadgroup", *sys.argv[1:]],
 ]
 
 if __name__ == "__main__":
@@ -22,5 +28,5 @@ if __name__ == "__main__":
         venv.create(ENVIRONMENT, with_pip=True)
     for step in STEPS:
         print("==", *step, flush=True)
-        if status := subprocess.call([PYTHON, "-m", *step], cwd=ROOT):
+        if status := subprocess.call([PYTHON, "-m", *step], cwd=ROOT, env=os.environ | VARIABLES):
             sys.exit(status)

@@ -5,6 +5,8 @@ import json
 import logging
 import signal
 import sys
+import traceback
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -12,60 +14,64 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import click
 
 import geoseg
+from geoseg_cli.progress import JsonNotes, bar, json_lines
 
 if TYPE_CHECKING:
     from geoseg.workflows.progress import ProgressCallback
 
+SETTINGS = "geoseg"
 _ZONES_SHOWN = 5
+_INTERRUPTED = 130
 
 
-def fail(errors: Sequence[geoseg.GeosegError]) -> NoReturn:
+def _setting(name: str) -> Any:
+    return click.get_current_context().meta.get(f"{SETTINGS}.{name}")
+
+
+def _say(kind: str, text: str) -> None:
+    if _setting("progress") == "json":
+        click.echo(json.dumps({kind: text}), err=True)
+    else:
+        click.echo("Error: " * (kind == "error") + click.format_filename(text), err=True)
+
+
+def fail(errors: Sequence[Exception]) -> NoReturn:
     for error in errors:
-        click.echo(f"Error: {error}", err=True)
+        if _setting("verbose"):
+            traceback.print_exception(error)
+        unexpected = f"unexpected {type(error).__name__}: {error}. --verbose shows where it came from."
+        _say("error", str(error) if isinstance(error, geoseg.GeosegError | OSError) else unexpected)
     sys.exit(2 if all(isinstance(error, geoseg.InputError) for error in errors) else 1)
 
 
 @contextmanager
-def running(quiet: bool = False) -> Iterator["ProgressCallback"]:
+def running() -> Iterator["ProgressCallback"]:
     """Show the library's notes and progress, and turn its errors into messages and exit codes."""
-    from tqdm import tqdm
-
-    bars: list[Any] = []
-
-    def show(progress: "geoseg.Progress") -> None:
-        if bars and (bars[0].total != progress.total or bars[0].n > progress.done):
-            bars.pop().close()
-        if not bars:
-            layout = "{percentage:3.0f}% |{bar:30}| {elapsed} gone, {remaining} left  {desc}"
-            # In a log file, each redraw stays.
-            interval = 0.1 if sys.stderr.isatty() else 10
-            bars.append(
-                tqdm(
-                    total=progress.total,
-                    initial=progress.done,
-                    bar_format=layout,
-                    mininterval=interval,
-                    disable=quiet,
-                )
-            )
-        bars[0].set_description_str(click.format_filename(progress.task[-60:]), refresh=False)
-        bars[0].update(progress.done - bars[0].n)
-
+    as_json, quiet = _setting("progress") == "json", bool(_setting("quiet"))
     logger, handler = logging.getLogger("geoseg"), logging.StreamHandler()
+    if as_json:
+        handler.setFormatter(JsonNotes())
     logger.setLevel(logging.WARNING if quiet else logging.INFO)
     logger.addHandler(handler)
     # A polite kill then cleans up as Ctrl-C does.
     on_terminate = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        try:
-            yield show
-        finally:
-            signal.signal(signal.SIGTERM, on_terminate)
-            logger.removeHandler(handler)
-            for bar in bars:
-                bar.close()
-    except geoseg.GeosegError as error:
+        with (
+            warnings.catch_warnings(action=None if _setting("verbose") else "ignore"),
+            (json_lines if as_json else bar)() as show,
+        ):
+            yield (lambda _: None) if quiet else show
+    except KeyboardInterrupt:
+        _say(
+            "error",
+            "interrupted. Earlier results are intact, and the same command goes on from any work saved.",
+        )
+        sys.exit(_INTERRUPTED)
+    except Exception as error:
         fail([error])
+    finally:
+        signal.signal(signal.SIGTERM, on_terminate)
+        logger.removeHandler(handler)
 
 
 def echo_json(result: Any) -> None:

@@ -8,9 +8,10 @@ import geoseg
 from geoseg_cli import audit_display, display, options
 
 
-@click.command()
+@click.command(epilog=options.VECTOR_HELP)
 @click.argument("predictions", nargs=-1, required=True, metavar="PREDICTION...")
 @click.argument("truth")
+@options.vector_details("truth")
 @options.output_folder
 @options.zones
 @click.option(
@@ -31,15 +32,14 @@ from geoseg_cli import audit_display, display, options
 )
 @options.device
 @options.overwrite
-@options.as_json
-@options.quiet
-def evaluate(as_json: bool, quiet: bool, **settings: Any) -> None:
+@options.reporting
+def evaluate(as_json: bool, **settings: Any) -> None:
     """Audit where and for whom a map is wrong.
 
     PREDICTION is a class map, a folder of them, or a model. Several are compared side by side.
     TRUTH is a label raster, polygons with a class field, a folder of either, or a data set.
     """
-    with display.running(quiet) as progress:
+    with display.running() as progress:
         result = geoseg.evaluate(progress=progress, **settings)
     if as_json:
         display.echo_json(result)

@@ -17,7 +17,7 @@ from geoseg_cli import display, options
 )
 @options.overwrite
 @options.about_the_model
-@options.as_json
+@options.reporting
 def export(model: str, as_json: bool, **settings: Any) -> None:
     """Write a model as an ONNX file for Deepness and GeoDeep."""
     with display.running():

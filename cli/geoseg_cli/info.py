@@ -16,6 +16,7 @@ _INDENT = 18
 @click.command()
 @click.argument("target", default=defaults.MODEL, metavar="[MODEL|RASTER]")
 @options.as_json
+@options.verbose
 def info(target: str, as_json: bool) -> None:
     """Describe a model or a raster.
 

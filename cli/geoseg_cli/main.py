@@ -4,17 +4,19 @@ import click
 
 import geoseg
 from geoseg_cli.adapt import adapt
+from geoseg_cli.doctor import doctor
 from geoseg_cli.evaluate import evaluate
 from geoseg_cli.export import export
 from geoseg_cli.info import info
 from geoseg_cli.predict import predict
+from geoseg_cli.qgis import qgis
 from geoseg_cli.train import train
 from geoseg_cli.transfer import transfer
 from geoseg_cli.vectorize import vectorize
 
 
 @click.group(
-    commands=[predict, vectorize, evaluate, train, adapt, transfer, export, info],
+    commands=[predict, vectorize, evaluate, train, adapt, transfer, export, info, doctor, qgis],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(geoseg.__version__, prog_name="geoseg")

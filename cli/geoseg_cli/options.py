@@ -1,12 +1,14 @@
 """Options that several commands share."""
 
 from collections.abc import Callable
-from functools import reduce
+from functools import reduce, wraps
 from typing import Any
 
 import click
 
+import geoseg
 from geoseg import defaults
+from geoseg_cli import display
 
 gsd = click.option(
     "--gsd",
@@ -29,7 +31,6 @@ classes = click.option(
 )
 overwrite = click.option("--overwrite", is_flag=True, help="Replace outputs that already exist.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON object.")
-quiet = click.option("-q", "--quiet", is_flag=True, help="Show no progress.")
 
 
 def band_numbers(_context: click.Context, _option: click.Parameter, text: str | None) -> list[int] | None:
@@ -69,6 +70,59 @@ def together(*decorators: Callable[[Any], Any]) -> Callable[[Any], Any]:
     return lambda command: reduce(lambda inner, decorator: decorator(inner), reversed(decorators), command)
 
 
+def _for_display(context: click.Context, option: click.Parameter, value: object) -> None:
+    context.meta[f"{display.SETTINGS}.{option.name}"] = value
+
+
+verbose = click.option(
+    "--verbose", is_flag=True, expose_value=False, callback=_for_display, help="Show an error's traceback."
+)
+reporting = together(
+    as_json,
+    click.option(
+        "-q", "--quiet", is_flag=True, expose_value=False, callback=_for_display, help="Show no progress."
+    ),
+    click.option(
+        "--progress",
+        type=click.Choice(["bar", "json"]),
+        default="bar",
+        envvar="GEOSEG_PROGRESS",
+        expose_value=False,
+        callback=_for_display,
+        help="json writes progress, notes and errors to stderr as one object per line.",
+    ),
+    verbose,
+)
+VECTOR_HELP = """\b
+For any file of polygons, such as --zones, these say what it does not:
+  --zones-layer NAME  --zones-crs EPSG:4326  --zones-encoding cp1252"""
+
+
+def vector_details(name: str) -> Callable[[Any], Any]:
+    """`--NAME-layer`, `--NAME-crs` and `--NAME-encoding`, which make the parameter `name` a VectorFile."""
+    details = "layer", "crs", "encoding"
+
+    def merge(command: Callable[..., None]) -> Callable[..., None]:
+        @wraps(command)
+        def merged(**settings: Any) -> None:
+            said = {detail: settings.pop(f"{name}_{detail}") for detail in details}
+            if any(said.values()):
+                if not settings[name]:
+                    raise click.UsageError(
+                        f"--{name}-layer, -crs and -encoding describe --{name}, so give that too"
+                    )
+                settings[name] = geoseg.VectorFile(settings[name], **said)
+            command(**settings)
+
+        return merged
+
+    return together(*(click.option(f"--{name}-{detail}", hidden=True) for detail in details), merge)
+
+
+def vector(name: str, help: str, metavar: str = "FILE") -> Callable[[Any], Any]:
+    return together(click.option(f"--{name}", metavar=metavar, help=help), vector_details(name))
+
+
 output_folder = click.option(
     "-o", "--output", default=".", metavar="DIR", help="Folder for the outputs.  [default: here]"
 )
@@ -85,7 +139,7 @@ merge = click.option(
 class_field = click.option(
     "--class-field", metavar="FIELD", help="The label polygons' field that holds the class."
 )
-area = click.option("--area", metavar="FILE", help="Polygons of the ground that was labelled completely.")
+area = vector("area", "Polygons of the ground that was labelled completely.")
 
 # What a model from another tool leaves unsaid.
 about_the_model = together(
@@ -106,11 +160,11 @@ about_the_model = together(
 )
 
 zones = together(
-    click.option("--zones", metavar="FILE", help="Polygons of districts or other areas."),
+    vector("zones", "Polygons of districts or other areas."),
     click.option("--zone-id", metavar="FIELD", help="The zones' field that names them.  [default: name]"),
 )
 about_buildings = together(
-    click.option("--footprints", metavar="FILE", help="Grade these buildings, and not just those detected."),
+    vector("footprints", "Grade these buildings, and not just those detected."),
     zones,
     click.option(
         "--export",

@@ -9,7 +9,7 @@ from geoseg import defaults
 from geoseg_cli import display, options
 
 
-@click.command()
+@click.command(epilog=options.VECTOR_HELP)
 @click.argument("rasters", nargs=-1, required=True, metavar="RASTER...")
 @options.output_folder
 @click.option(
@@ -20,7 +20,7 @@ from geoseg_cli import display, options
     help="A bundled model, a geoseg or segmentation-models-pytorch folder, or an ONNX segmenter.",
 )
 @options.about_buildings
-@click.option("--aoi", metavar="FILE|W,S,E,N", help="Only this area: polygons, or a box in degrees.")
+@options.vector("aoi", "Only this area: polygons, or a box in degrees.", "FILE|W,S,E,N")
 @click.option("--mosaic", is_flag=True, help="Treat the rasters as one scene, named mosaic.")
 @click.option("--date", metavar="TEXT", help="The imagery's date, for the report.")
 @options.gsd
@@ -28,16 +28,15 @@ from geoseg_cli import display, options
 @options.device
 @options.overwrite
 @options.about_the_model
-@options.as_json
-@options.quiet
-def predict(rasters: tuple[str, ...], as_json: bool, quiet: bool, **settings: Any) -> None:
+@options.reporting
+def predict(rasters: tuple[str, ...], as_json: bool, **settings: Any) -> None:
     """Map buildings and their damage in imagery.
 
     For each RASTER, a file or a URL, writes NAME_classes.tif (a class map), NAME_damage.gpkg
     (building polygons with damage grades) and NAME_report.html.
     """
     failures = []
-    with display.running(quiet) as progress:
+    with display.running() as progress:
         try:
             results = geoseg.predict(rasters, progress=progress, **settings)
         except geoseg.BatchError as error:

@@ -9,7 +9,7 @@ from geoseg import defaults
 from geoseg_cli import display, options, training_options
 
 
-@click.command()
+@click.command(epilog=options.VECTOR_HELP.replace("zones", "labels"))
 @click.argument("data")
 @training_options.recipe(defaults.RECIPE, "finetune, rednet-hrud, loveda, damage, ")
 @training_options.network
@@ -24,12 +24,12 @@ from geoseg_cli import display, options, training_options
 )
 @training_options.nodes
 @training_options.running
-def train(as_json: bool, quiet: bool, **settings: Any) -> None:
+def train(as_json: bool, **settings: Any) -> None:
     """Train or fine-tune a model.
 
     DATA is a folder with images/ and masks/, a public data set as distributed, or imagery whose labels
     are given by --labels. After an interruption, the same command goes on where it stopped.
     """
-    with display.running(quiet) as progress:
+    with display.running() as progress:
         result = geoseg.train(progress=progress, **settings)
     training_options.echo_training(result, as_json)

@@ -58,9 +58,7 @@ network = options.together(
     click.option("--encoder", metavar="NAME", help="A timm encoder, such as resnet18."),
 )
 own_labels = options.together(
-    click.option(
-        "--labels", metavar="FILE", help="Polygons or a label raster for a raster or a folder of them."
-    ),
+    options.vector("labels", "Polygons or a label raster for a raster or a folder of them."),
     options.class_field,
     options.area,
     click.option(
@@ -73,8 +71,7 @@ running = options.together(
     options.device,
     click.option("--devices", default=1, show_default=True, help="GPUs or CPU processes on each machine."),
     options.overwrite,
-    options.as_json,
-    options.quiet,
+    options.reporting,
 )
 
 

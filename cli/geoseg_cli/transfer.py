@@ -29,13 +29,13 @@ from geoseg_cli import audit_display, display, training_options
 @training_options.recipe(defaults.TRANSFER_RECIPE, "transfer-fair, loveda, loveda-transfer, ")
 @training_options.network
 @training_options.running
-def transfer(as_json: bool, quiet: bool, **settings: Any) -> None:
+def transfer(as_json: bool, **settings: Any) -> None:
     """Measure whether adaptation widens the gap between groups.
 
     Runs a task of Zhang et al. 2022 on DATA, which is LoveDA or any data set with groups: it trains with
     no adaptation, with CBST and with IAST, and audits the three on the target.
     """
-    with display.running(quiet) as progress:
+    with display.running() as progress:
         results = geoseg.transfer(progress=progress, **settings)
     if as_json:
         display.echo_json(results)

@@ -20,9 +20,9 @@ from geoseg.buildings.evidence import Evidence
 from geoseg.buildings.grading import Calibration, field_types, grade, nullable
 from geoseg.buildings.spool import Entries, Spool, is_in
 from geoseg.buildings.survey import survey
-from geoseg.errors import InputError
-from geoseg.io.feature_tables import FeatureFile, write_table
-from geoseg.io.placement import outline, to_pixels
+from geoseg.io.feature_tables import batches_near, shapes_of, write_table
+from geoseg.io.placement import check_placeable, outline, to_pixels
+from geoseg.io.vector_files import Layer, is_polygon
 from geoseg.threads import in_order
 
 logger = logging.getLogger(__name__)
@@ -36,7 +36,7 @@ _OWN_FIELDS = dict.fromkeys(["visible_share", "shift_east_m", "shift_north_m"], 
 class Footprints:
     """Those of a file that lie on a scene, with the buildings detected there."""
 
-    source: FeatureFile
+    source: Layer
     evidence: Evidence
     given: Spool
     detected: Spool
@@ -55,10 +55,10 @@ class Footprints:
         shapely.prepare(area)
         with ExitStack() as stack:
             copy = None
-            for batch in self.source.batches_near(scene):
-                shapes = self.source.shapes(batch["geometry"])
+            for batch in batches_near(self.source, scene):
+                shapes = shapes_of(self.source, batch["geometry"])
                 placed, kinds = to_pixels(shapes, self.source.crs, scene), shapely.get_type_id(shapes)
-                near, is_area = shapely.intersects(area, placed), np.isin(kinds, (3, 6))
+                near, is_area = shapely.intersects(area, placed), is_polygon(shapes)
                 kept, others = near & is_area, others + int((near & ~is_area).sum())
                 self.has_parts |= bool((kinds[kept] == 6).any())
                 self.given.add(placed[kept])
@@ -70,9 +70,9 @@ class Footprints:
                 )
                 copy.write(own)
         if others:
-            logger.warning("%d features of %s are not polygons, and are left out.", others, self.source.path)
+            logger.warning("%d features of %s are not polygons, and are left out.", others, self.source.file)
         if not self.given.count:
-            logger.warning("No footprint of %s lies on the raster.", self.source.path)
+            logger.warning("No footprint of %s lies on the raster.", self.source.file)
 
     def survey(self, align: bool) -> Array:
         """Rows of each footprint's shift, visible share and scores, which stay on disk. Fills `unmatched`."""
@@ -115,7 +115,9 @@ class Footprints:
         def batches() -> Iterator[pa.RecordBatch]:
             for batch in reader:
                 own = np.array(results[census.total : census.total + len(batch)], float)
-                placed, shapes = (self.source.shapes(batch[name]) for name in ("geoseg pixels", "geometry"))
+                placed, shapes = (
+                    shapes_of(self.source, batch[name]) for name in ("geoseg pixels", "geometry")
+                )
                 grades, ids = (
                     grade(own[:, 3:], census.scheme, calibration, own[:, 2]),
                     batch["geoseg id"].to_pylist(),
@@ -145,11 +147,9 @@ class Footprints:
 
 
 @contextmanager
-def open_footprints(path: Path, evidence: Evidence, within: Array | None) -> Iterator[Footprints]:
-    source, folder, square = FeatureFile.open(path), evidence.path.parent, SQUARE_CELLS * evidence.step
-    if (source.crs is None) != (evidence.scene.crs is None):
-        lacking = "it has no CRS" if source.crs is None else "the raster has no CRS"
-        raise InputError(f"{path}: cannot be placed on the raster, as {lacking}")
+def open_footprints(source: Layer, evidence: Evidence, within: Array | None) -> Iterator[Footprints]:
+    folder, square = evidence.path.parent, SQUARE_CELLS * evidence.step
+    check_placeable(source.file, source.crs, evidence.scene)
     with ExitStack() as stack:
         spools = [stack.enter_context(closing(Spool(folder / f"{n}.db", square))) for n in range(3)]
         footprints = Footprints(source, evidence, spools[0], spools[1], spools[2], folder / "given.arrow")

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from geoseg.errors import InputError
-from geoseg.labels.layouts import RASTER_SUFFIXES, VECTOR_SUFFIXES, data_set, files_in
+from geoseg.io.vector_files import VECTOR_SUFFIXES
+from geoseg.labels.layouts import RASTER_SUFFIXES, data_set, files_in
 from geoseg.labels.samples import Sample, plain_name
 from geoseg.labels.tables import Where, chosen, described, find_table
 

@@ -1,7 +1,7 @@
 """A class map and its truth, ready to be read on the map's grid."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from geoseg.arrays import Array
@@ -9,6 +9,7 @@ from geoseg.errors import InputError
 from geoseg.io.grid import Grid, usable_grid
 from geoseg.io.placement import NOWHERE
 from geoseg.io.rasters import RasterSource
+from geoseg.io.vector_files import VectorFile
 from geoseg.labels.classes import label_scheme, scheme_in
 from geoseg.labels.masks import mask_labels
 from geoseg.labels.opening import Labels, open_labels
@@ -45,7 +46,8 @@ class Reading:
     classes: Scheme | None = None
     merge: Scheme | None = None
     class_field: str | None = None
-    area: Path | None = None
+    truth: VectorFile = field(default_factory=lambda: VectorFile("", option="truth"))
+    area: VectorFile | None = None
     gsd: float | None = None
 
     @classmethod
@@ -57,7 +59,10 @@ def open_pairs(
     maps: Sequence[Path], samples: Sequence[Sample], reading: Reading
 ) -> tuple[list[Pair], Scheme]:
     """Pair each class map with its sample's labels. Returns the scheme that they are compared in."""
-    files, stored = PolygonFiles(reading.class_field), [scheme_in(path) for path in maps]
+    files, stored = (
+        PolygonFiles(reading.truth, reading.class_field, reading.area),
+        [scheme_in(path) for path in maps],
+    )
     truth = reading.classes or label_scheme(samples, stored[0], files)
     scheme, pairs = reading.merge or truth, []
     for path, sample, own in zip(maps, samples, stored, strict=True):
@@ -77,7 +82,7 @@ def open_pairs(
             mask_labels(RasterSource(str(path)), grid, grid, predicted),
             open_labels(sample, grid, grid, truth, files),
         )
-        area = files.on_grid(reading.area, grid)[0] if reading.area else None
+        area = files.area_on(grid)
         merges = predicted.merge_table(scheme), truth.merge_table(scheme)
         pairs.append(Pair(path, sample, grid, labels[0], merges[0], labels[1], merges[1], area))
     return pairs, scheme

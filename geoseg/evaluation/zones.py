@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,11 +12,13 @@ import shapely
 from geoseg.arrays import Array
 from geoseg.errors import InputError
 from geoseg.io.grid import Grid
-from geoseg.io.placement import outline, polygons_on
-from geoseg.io.vectors import find_field, read_polygons
+from geoseg.io.placement import check_placeable, outline, polygons_on
+from geoseg.io.rasters import PathLike
+from geoseg.io.vector_files import Layer, VectorFile, find_field
 from geoseg.labels.samples import Sample
 from geoseg.labels.tables import one_spelling, values_of
 
+MAX_ZONES = 250_000
 MAX_GROUPS = 50
 _BLANK = "(blank)"
 
@@ -29,7 +30,7 @@ class Breakdown:
     zones: dict[str, list[int]] = field(default_factory=dict)
     groups: dict[str, list[int]] = field(default_factory=dict)
     frame: Any = None
-    source: Path | None = None
+    source: VectorFile | None = None
 
     def __post_init__(self) -> None:
         if len(self.groups) > MAX_GROUPS:
@@ -66,29 +67,31 @@ class Breakdown:
         """The shapes on the grid of class map `number`, and which features they are."""
         if self.source is None:
             return np.array([outline(grid.box)]), np.array([number])
-        if grid.crs is None and self.frame.crs is not None:
-            raise InputError(f"{self.source}: cannot be placed on a raster that has no CRS")
+        check_placeable(self.source, self.frame.crs, grid)
         return polygons_on(self.frame, grid, self.source)
 
 
-def by_zones(path: Path | None, id_field: str | None, group_field: str | None) -> Breakdown | None:
+def by_zones(zones: PathLike | None, id_field: str | None, group_field: str | None) -> Breakdown | None:
     """Without `id_field`, zones go by their `name` field, or else by their position in the file."""
-    if path is None:
+    if zones is None:
         if id_field:
             raise InputError("--zone-id names a field of --zones, so give that file too")
         return None
-    frame = read_polygons(path)
+    layer = Layer.of(file := VectorFile.of(zones, "zones"))
+    _check_count(file, layer.count)
+    frame = layer.read()
+    _check_count(file, len(frame))  # some formats cannot tell beforehand
     if frame.empty:
-        raise InputError(f"{path}: holds no polygons")
+        raise InputError(f"{file}: holds no polygons")
     if id_field or "name" in map(str.lower, frame.columns):
-        names = _texts(frame[find_field(frame.columns, id_field or "name", path)])
+        names = _texts(frame[find_field(frame.columns, id_field or "name", file)])
     else:
         names = [str(position + 1) for position in frame.index]
-    groups = _texts(frame[find_field(frame.columns, group_field, path)]) if group_field else []
+    groups = _texts(frame[find_field(frame.columns, group_field, file)]) if group_field else []
     grouped = {
         name: members for name, members in sorted(_members(one_spelling(groups)).items()) if name != _BLANK
     }
-    return Breakdown(_members(names), grouped, frame, path)
+    return Breakdown(_members(names), grouped, frame, file)
 
 
 def by_samples(samples: Sequence[Sample], group_field: str | None) -> Breakdown:
@@ -96,6 +99,13 @@ def by_samples(samples: Sequence[Sample], group_field: str | None) -> Breakdown:
     if not group_field and not all(sample.attributes.get("group") for sample in samples):
         return Breakdown()
     return Breakdown(groups=dict(sorted(_members(values_of(samples, group_field or "group")).items())))
+
+
+def _check_count(file: VectorFile, count: int) -> None:
+    if count > MAX_ZONES:
+        raise InputError(
+            f"{file}: has {count:,} zones, and the limit is {MAX_ZONES:,}. Save those in your area."
+        )
 
 
 def _texts(column: Any) -> list[str]:

@@ -29,7 +29,7 @@ def choose_device(device: str, model: Model, pixels: int) -> str:
         return device
     if model.weights is None or (model.graph and pixels < _GPU_WORTHY_PIXELS):
         return "cpu"
-    candidate = _gpu_present()
+    candidate = gpu_present()
     if candidate is None:
         return "cpu"
     from geoseg.inference.torch_runtime import is_available
@@ -53,7 +53,7 @@ def open_runtime(model: Model, device: str) -> Runtime:
     return TorchRuntime(load_network(model), model, device)
 
 
-def _gpu_present() -> str | None:
+def gpu_present() -> str | None:
     """Ask the system, not torch, which takes seconds to import."""
     if platform.system() == "Darwin":
         return "mps" if platform.machine() == "arm64" else None

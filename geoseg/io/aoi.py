@@ -14,23 +14,23 @@ from geoseg.errors import InputError
 from geoseg.io.grid import Grid
 from geoseg.io.placement import polygons_on
 from geoseg.io.rasters import PathLike
-from geoseg.io.vectors import read_polygons
+from geoseg.io.vector_files import Layer, VectorFile
 
 AoiLike = PathLike | Sequence[float]
 
 
 @dataclass(frozen=True, eq=False)
 class Aoi:
-    name: str
+    source: VectorFile
     frame: Any
-    path: Path | None = None
 
     @classmethod
     def of(cls, aoi: AoiLike) -> "Aoi":
         """A file of polygons, or west, south, east and north: in degrees, unless a CRS follows."""
         text = os.fspath(aoi) if isinstance(aoi, str | os.PathLike) else ",".join(map(str, aoi))
         if Path(text).exists() or "," not in text:
-            return cls(text, read_polygons(Path(text)), Path(text))
+            file = VectorFile.of(aoi if isinstance(aoi, VectorFile) else text, "aoi")
+            return cls(file, Layer.of(file).read(fields=False))
         import geopandas  # slow to import
 
         *sides, crs = (parts := [part.strip() for part in text.split(",")]) + ["EPSG:4326"] * (
@@ -51,11 +51,11 @@ class Aoi:
                 "Give a file, or WEST,SOUTH,EAST,NORTH in degrees or followed by a CRS, such as ,EPSG:32633."
             )
             raise InputError(f"--aoi {text}: {error}. {advice}") from error
-        return cls(text, frame)
+        return cls(VectorFile(text), frame)
 
     def on(self, grid: Grid, raster: str) -> Array:
         """The polygons in the pixels of `grid`."""
-        shapes = polygons_on(self.frame, grid, Path(self.name))[0]
+        shapes = polygons_on(self.frame, grid, self.source)[0]
         if not len(shapes):
-            raise InputError(f"{raster}: does not overlap --aoi {self.name}")
+            raise InputError(f"{raster}: does not overlap --aoi {self.source}")
         return shapes

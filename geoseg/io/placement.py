@@ -1,7 +1,6 @@
 """Putting boxes and polygons onto a pixel grid."""
 
 from functools import lru_cache
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +12,9 @@ from geoseg.arrays import Array, Box, expand
 from geoseg.errors import InputError
 from geoseg.io.grid import Grid
 from geoseg.io.rasters import GDAL_ERRORS
+from geoseg.io.vector_files import VectorFile
 
+_EQUATOR_M = 2 * np.pi * 6378137
 NOWHERE = Box(0, 0, 0, 0)
 # Puts a centre that lies exactly on a border into one polygon, not both.
 _NUDGE = 1e-9
@@ -42,35 +43,55 @@ def box_around(points: Array, within: Box, margin: int = 0) -> Box:
     return Box(int(top), int(left), int(bottom), int(right)).overlap(within) or NOWHERE
 
 
-def polygons_on(frame: Any, grid: Grid, source: Path) -> tuple[Array, Array]:
+def check_placeable(file: VectorFile, crs: CRS | None, grid: Grid) -> None:
+    """Polygons and a raster that both have no CRS share the image's own coordinates."""
+    if grid.crs and crs is None:
+        raise file.lacks_crs()
+    if crs and grid.crs is None:
+        raise InputError(f"{file}: cannot be placed on a raster that has no CRS")
+
+
+def polygons_on(frame: Any, grid: Grid, file: VectorFile) -> tuple[Array, Array]:
     """The polygons of a GeoDataFrame that reach into `grid`, in its pixels, and their positions in it."""
-    if grid.crs and frame.crs is None:
-        raise InputError(
-            f"{source}: has no CRS, so it cannot be placed on the raster. Assign one and save it."
-        )
-    # Only what is near is projected: the far side of the Earth would come out as nonsense.
     crs = CRS.from_wkt(frame.crs.to_wkt()) if frame.crs else None
+    if grid.crs:
+        check_placeable(file, crs, grid)
+    # Only what is near is projected: the far side of the Earth would come out as nonsense.
     left, bottom, right, top = bounds_in(grid, crs)
-    spans = [(left, right)] if left <= right else [(left, 180), (-180, right)]
-    found = np.unique(frame.sindex.query([shapely.box(west, bottom, east, top) for west, east in spans])[1])
+    turns = np.array([-360, 0, 360] if crs and crs.is_geographic else [0])
+    found = np.unique(frame.sindex.query(shapely.box(left + turns, bottom, right + turns, top))[1])
     shapes = to_pixels(frame.geometry.to_numpy()[found], crs, grid)
     reaches = shapely.intersects(shapes, outline(grid.box))
     return shapes[reaches], found[reaches]
 
 
 def bounds_in(grid: Grid, crs: CRS | None) -> tuple[float, ...]:
-    """Left, bottom, right and top. Across the antimeridian, left is the greater."""
+    """Left, bottom, right and top. Across the antimeridian, right is over 180 degrees."""
     bounds = shapely.multipoints(grid.to_crs_coordinates(corners_on(grid, grid.box, grid))).bounds
-    return tuple(warp.transform_bounds(grid.crs, crs, *bounds) if grid.crs and crs != grid.crs else bounds)
+    left, bottom, right, top = (
+        warp.transform_bounds(grid.crs, crs, *bounds) if grid.crs and crs != grid.crs else bounds
+    )
+    return left, bottom, right + 360 * (right < left), top
 
 
 def to_pixels(shapes: Array, crs: CRS | None, grid: Grid) -> Array:
+    (left, _, right, _), turn = bounds_in(grid, grid.crs), _turn_of(grid.crs)
+
     def place(points: Array) -> Array:
         if grid.crs and crs != grid.crs:
             points = transformed(points, crs, grid.crs)
+        if max(-left, right) > turn / 2:  # the raster goes on past the antimeridian
+            points[:, 0] -= turn * np.round((points[:, 0] - (left + right) / 2) / turn)
         return grid.to_pixel_coordinates(points)
 
     return np.asarray(shapely.transform(shapes, place))
+
+
+def _turn_of(crs: CRS | None) -> float:
+    """The way round the Earth, in a CRS whose x repeats."""
+    if crs and crs.is_geographic:
+        return 360
+    return _EQUATOR_M if crs and 'PROJECTION["Mercator' in crs.to_wkt() else np.inf
 
 
 def transformed(points: Array, origin: Any, target: Any) -> Array:

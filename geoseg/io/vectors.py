@@ -1,4 +1,4 @@
-"""Reading polygons, and streaming them into a GeoPackage."""
+"""Streaming polygons into a GeoPackage."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -11,7 +11,7 @@ from fiona.errors import FionaError
 from rasterio.crs import CRS
 from shapely import Polygon
 
-from geoseg.errors import InputError, OutputError
+from geoseg.errors import OutputError
 
 Feature = tuple[Polygon, Mapping[str, Any]]
 
@@ -48,43 +48,3 @@ def as_record(feature: Feature) -> Any:
     polygon, properties = feature
     geometry = fiona.Geometry(**polygon.__geo_interface__)
     return fiona.Feature(geometry=geometry, properties=fiona.Properties(**properties))
-
-
-def polygon_layer(path: Path) -> str:
-    """The file's one layer of polygons, or `buildings` in a file that geoseg wrote."""
-    import pyogrio  # slow to import
-
-    names = [
-        name
-        for name, kind in pyogrio.list_layers(path)
-        if kind and "Point" not in kind and "Line" not in kind
-    ]
-    if "buildings" in names and "reviewed" in pyogrio.read_info(path, "buildings")["fields"]:
-        return "buildings"
-    if len(names) != 1:
-        found = f"{len(names)} polygon layers" + (f" ({', '.join(names)})" if names else "")
-        raise InputError(f"{path}: has {found}; save the one to use as a file of its own")
-    return str(names[0])
-
-
-def read_polygons(path: Path, layer: str | None = None) -> Any:
-    """A file's polygons as a GeoDataFrame: valid, two-dimensional, and without empty features."""
-    import geopandas  # slow to import, and predict does not need it
-
-    try:
-        frame = geopandas.read_file(path, layer=layer or polygon_layer(path))
-    # pyogrio's errors are all RuntimeErrors.
-    except (RuntimeError, OSError, UnicodeError) as error:
-        raise InputError(f"{path}: cannot be read as a vector file: {error}") from error
-    frame = frame[~frame.geometry.isna()]
-    frame = frame.set_geometry(frame.geometry.force_2d().make_valid(method="structure", keep_collapsed=False))
-    return frame[~frame.geometry.is_empty & frame.geom_type.str.contains("Polygon")]
-
-
-def find_field(names: Iterable[str], wanted: str, source: object) -> str:
-    """The field called `wanted`, in any letter case."""
-    names = [name for name in names if name != "geometry"]
-    matches = [name for name in names if name == wanted] or [n for n in names if n.lower() == wanted.lower()]
-    if not matches:
-        raise InputError(f"{source}: has no field '{wanted}'. Its fields are: {', '.join(names) or 'none'}")
-    return matches[0]

@@ -4,11 +4,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from geoseg.errors import InputError
+from geoseg.io.vector_files import VECTOR_SUFFIXES
 from geoseg.labels.samples import SPLITS, Sample, plain_name
 from geoseg.labels.tables import described, find_table
 
 RASTER_SUFFIXES = (".tif", ".tiff", ".png", ".jpg", ".jpeg", ".jp2", ".vrt", ".img", ".bmp", ".webp")
-VECTOR_SUFFIXES = (".gpkg", ".geojson", ".json", ".shp", ".fgb", ".kml", ".zip")
 
 
 def find_samples(data: Path, labels: Path | None = None) -> list[Sample]:

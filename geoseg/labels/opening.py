@@ -11,7 +11,7 @@ from geoseg.errors import InputError
 from geoseg.io.grid import Grid
 from geoseg.io.placement import box_around
 from geoseg.io.rasters import RasterSource
-from geoseg.labels.layouts import VECTOR_SUFFIXES
+from geoseg.io.vector_files import VECTOR_SUFFIXES
 from geoseg.labels.masks import mask_labels
 from geoseg.labels.polygons import PolygonFiles, polygon_labels, xbd_labels
 from geoseg.labels.samples import Sample

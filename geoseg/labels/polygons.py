@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ from geoseg.arrays import Array, Box
 from geoseg.errors import InputError
 from geoseg.io.grid import Grid
 from geoseg.io.placement import burn, polygons_on
-from geoseg.io.vectors import find_field, read_polygons
+from geoseg.io.vector_files import Layer, VectorFile, find_field
 from geoseg.schemes import NODATA, Scheme, class_key
 
 _CLASS_FIELDS = ("class", "damage", "subtype", "label")
@@ -27,14 +27,22 @@ UNLABELLED = ("", "un-classified", "not-assessed")
 
 
 class PolygonFiles:
-    """Vector files, each read once however many images they label."""
+    """Vector files, each read once however many images they label. `labels` says how to read them."""
 
-    def __init__(self, class_field: str | None, reviewed_only: bool = False) -> None:
-        self._class_field, self._reviewed_only, self._read = (
-            class_field,
-            reviewed_only,
-            cache(_read_labels if reviewed_only else read_polygons),
-        )
+    def __init__(
+        self,
+        labels: VectorFile,
+        class_field: str | None,
+        area: VectorFile | None,
+        reviewed_only: bool = False,
+    ) -> None:
+        self._labels, self._class_field, self._reviewed_only = labels, class_field, reviewed_only
+        self._area = area and (area, Layer.of(area).read(fields=False))
+        self._read = cache(self._read_file)
+
+    def area_on(self, grid: Grid) -> Array | None:
+        """The ground that was labelled, in grid pixels, if the user has said."""
+        return polygons_on(self._area[1], grid, self._area[0])[0] if self._area else None
 
     def classes(self, path: Path) -> list[Any]:
         frame = self._read(path)
@@ -70,7 +78,7 @@ class PolygonFiles:
 
     def on_grid(self, path: Path, grid: Grid) -> tuple[Array, Array]:
         frame = self._read(path)
-        shapes, found = polygons_on(frame, grid, path)
+        shapes, found = polygons_on(frame, grid, replace(self._labels, path=path))
         if self._needs_review(path) and set(_SHIFTS) <= set(frame.columns) and grid.gsd():
             # Footprints go onto their roofs, as they did to be graded.
             to_ground = grid.compass(np.array([[grid.width / 2, grid.height / 2]]))[0]
@@ -79,19 +87,18 @@ class PolygonFiles:
             shapes = shapely.set_coordinates(shapes.copy(), points + moves[owners])
         return shapes, found
 
+    def _read_file(self, path: Path) -> Any:
+        import pandas  # slow to import
 
-def _read_labels(path: Path) -> Any:
-    import pandas  # slow to import
-
-    frame = read_polygons(path)
-    if "check_first" in frame.columns and "unmatched" in fiona.listlayers(path):
-        unmatched = (
-            read_polygons(path, "unmatched").to_crs(frame.crs)
-            if frame.crs
-            else read_polygons(path, "unmatched")
-        )
-        frame = pandas.concat([frame, unmatched], ignore_index=True)
-    return frame
+        file = replace(self._labels, path=path)
+        frame = Layer.of(file).read()
+        is_own = self._reviewed_only and "check_first" in frame.columns and path.suffix.lower() == ".gpkg"
+        if is_own and file.layer != "unmatched" and "unmatched" in fiona.listlayers(path):
+            unmatched = Layer.of(replace(file, layer="unmatched")).read()
+            frame = pandas.concat(
+                [frame, unmatched.to_crs(frame.crs) if frame.crs else unmatched], ignore_index=True
+            )
+        return frame
 
 
 def _is_reviewed(frame: Any) -> Any:

@@ -36,6 +36,8 @@ def bundled_names() -> list[str]:
 def find_model(model: str | os.PathLike[str]) -> Model | ForeignModel | None:
     """Read a bundled model's name, a model folder or an ONNX file. None if it is none of them."""
     path = BUNDLED / model if isinstance(model, str) and model in bundled_names() else Path(model)
+    if path.name in (DESCRIPTION_FILE, SMP_CONFIG_FILE):  # file dialogs cannot choose a folder
+        path = path.parent
     if path.is_dir() and (path / DESCRIPTION_FILE).is_file():
         return read_folder(path)
     if path.is_dir() and (path / SMP_CONFIG_FILE).is_file():

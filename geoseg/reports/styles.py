@@ -1,6 +1,7 @@
 """QGIS styles, as QML."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 from xml.etree.ElementTree import Element, SubElement, tostring
 
@@ -19,6 +20,23 @@ class Rule(NamedTuple):
     colour: str
     fill: str = "solid"
     outline: str = "#ffffff"
+
+
+@dataclass(frozen=True)
+class LegendEntry:
+    """How to draw one value of a class map over its imagery."""
+
+    id: int
+    name: str
+    colour: str
+    opacity: float
+
+
+def class_legend(scheme: Scheme) -> list[LegendEntry]:
+    return [
+        LegendEntry(entry.id, entry.name, entry.colour, 0.0 if channel == scheme.background else 0.35)
+        for channel, entry in enumerate(scheme.classes)
+    ]
 
 
 def rule_style(
@@ -79,7 +97,7 @@ def building_style(scheme: Scheme, given: bool, fill: str = "solid") -> str:
         Rule(name, has(name), colour, fill, colour) for name, colour in grade_colours(scheme, given).items()
     ]
     return rule_style(
-        [*rules, Rule("other", "ELSE", UNKNOWN, "no", UNKNOWN)], 0.7, [*grade_colours(scheme), "background"]
+        [*rules, Rule("other", "ELSE", UNKNOWN, "no", UNKNOWN)], 0.55, [*grade_colours(scheme), "background"]
     )
 
 
@@ -102,4 +120,4 @@ def zone_style(has_damage: bool) -> str:
         for n, (label, colour) in enumerate(share_legend() if has_damage else [])
     ]
     rest = Rule("no building assessed" if has_damage else "zone", "ELSE", UNKNOWN, "no", "#333333")
-    return rule_style([*rules, rest], 0.6, labels="zone")
+    return rule_style([*rules, rest], 0.45, labels="zone")

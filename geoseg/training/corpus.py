@@ -15,8 +15,9 @@ from geoseg.errors import InputError
 from geoseg.io.bands import RGB
 from geoseg.io.imagery import Imagery, open_imagery
 from geoseg.io.placement import NOWHERE, box_around
-from geoseg.io.rasters import RasterSource
+from geoseg.io.rasters import PathLike, RasterSource
 from geoseg.io.resample import grid_at
+from geoseg.io.vector_files import VectorFile, optional_vector
 from geoseg.labels.classes import label_scheme
 from geoseg.labels.opening import open_labels
 from geoseg.labels.polygons import PolygonFiles, PolygonLabels
@@ -41,7 +42,8 @@ class TrainingData:
     samples: Sequence[Sample]
     target: Sequence[Sample] = ()
     class_field: str | None = None
-    area: Path | None = None
+    labels: PathLike | None = None
+    area: PathLike | None = None
     gsd: float | None = None
     bands: Sequence[int] | None = None
 
@@ -68,7 +70,12 @@ def load_corpus(
     labelled = [sample for sample in data.samples if sample.split != "test"]
     if all(sample.split == "val" for sample in labelled):
         raise InputError(f"{data.origin}: holds only validation images, which are never trained on")
-    files = PolygonFiles(data.class_field, reviewed_only=True)
+    files = PolygonFiles(
+        VectorFile.of(data.labels or "", "labels"),
+        data.class_field,
+        optional_vector(data.area, "area"),
+        reviewed_only=True,
+    )
     if recipe.classes:
         labelled_as = load_scheme(recipe.classes)
     else:
@@ -89,7 +96,7 @@ def load_corpus(
         # Without an area, polygons count within their own bounds: nobody labels a whole orthomosaic.
         box, area = labels.box, None
         if data.area and sample.labels:
-            area = files.on_grid(data.area, grid)[0]
+            area = files.area_on(grid)
         elif sample.labels and isinstance(labels, PolygonLabels) and not sample.is_xbd:
             area = files.reviewed_ground(sample.labels, grid)
         if area is not None:

@@ -145,9 +145,13 @@ _RULES: dict[str, tuple[str, Callable[[Any], bool]]] = {
 }
 
 
+def built_in_recipes() -> list[str]:
+    return sorted(path.stem for path in _BUILT_IN.glob("*.toml"))
+
+
 def load_recipe(recipe: str | os.PathLike[str], *overrides: Mapping[str, Any]) -> Recipe:
     """A built-in recipe by name or a TOML file, changed by the `overrides` that are not None."""
-    names = sorted(path.stem for path in _BUILT_IN.glob("*.toml"))
+    names = built_in_recipes()
     path = _BUILT_IN / f"{recipe}.toml" if recipe in names else Path(recipe)
     if not path.is_file():
         raise InputError(f"--recipe {recipe}: neither a file nor one of {', '.join(names)}")

@@ -60,5 +60,5 @@ def adapt(
         raise InputError(
             f"{source}: all its images are in the target. Choose the target with --target-where."
         )
-    data = TrainingData(Path(source), samples, images, class_field, optional_path(area), gsd, bands)
+    data = TrainingData(Path(source), samples, images, class_field, labels, area, gsd, bands)
     return run_training(data, Path(output), loaded, hardware, overwrite, reporter(progress))

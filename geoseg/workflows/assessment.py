@@ -21,7 +21,8 @@ from geoseg.buildings.splitting import Splitter
 from geoseg.errors import InputError
 from geoseg.evaluation.zones import Breakdown, by_zones
 from geoseg.io.grid import Grid
-from geoseg.io.rasters import PathLike, RasterSource, optional_path
+from geoseg.io.rasters import PathLike, RasterSource
+from geoseg.io.vector_files import Layer, VectorFile
 from geoseg.io.vectors import write_default_styles
 from geoseg.reports import styles
 from geoseg.reports.exports import export_formats, export_layer
@@ -39,7 +40,7 @@ logger = logging.getLogger(__name__)
 class Wanted:
     """What to make of a scene's buildings."""
 
-    footprints: Path | None
+    footprints: Layer | None
     zones: Breakdown | None
     min_area: float
     split: bool
@@ -58,12 +59,14 @@ class Wanted:
         export: str | Sequence[str],
     ) -> "Wanted":
         check_min_area(min_area)
-        breakdown = by_zones(optional_path(zones), zone_id, None)
-        return cls(optional_path(footprints), breakdown, min_area, split, align, export_formats(export))
+        breakdown = by_zones(zones, zone_id, None)
+        given = Layer.of(VectorFile.of(footprints, "footprints")) if footprints else None
+        return cls(given, breakdown, min_area, split, align, export_formats(export))
 
     @property
     def inputs(self) -> list[Path]:
-        return [path for path in (self.footprints, self.zones.source if self.zones else None) if path]
+        files = self.footprints and self.footprints.file, self.zones and self.zones.source
+        return [Path(file) for file in files if file]
 
     def layers(self, scheme: Scheme) -> list[str]:
         if self.footprints and not scheme.grades:

@@ -17,6 +17,7 @@ from geoseg.evaluation.pairs import Pair, Reading, open_pairs
 from geoseg.evaluation.zones import Breakdown, by_samples, by_zones
 from geoseg.io.rasters import PathLike, gdal_session, optional_path
 from geoseg.io.staging import check_outputs, file_ids, staged
+from geoseg.io.vector_files import VectorFile, optional_vector
 from geoseg.labels.samples import plain_name
 from geoseg.labels.tables import Where
 from geoseg.models.loading import find_model
@@ -70,12 +71,18 @@ def evaluate(
     if not given:
         raise InputError("give at least one prediction")
     check_min_area(min_area)
-    reading = replace(Reading.of(classes, merge), class_field=class_field, area=optional_path(area), gsd=gsd)
+    reading = replace(
+        Reading.of(classes, merge),
+        class_field=class_field,
+        truth=VectorFile.of(truth, "truth"),
+        area=optional_vector(area, "area"),
+        gsd=gsd,
+    )
     outputs = audit_files(Path(output), plain_name(Path(given[0]).resolve()), bool(zones))
     check_outputs(
         outputs, file_ids([Path(path) for path in (*given, truth, zones, table, area) if path]), overwrite
     )
-    breakdown = by_zones(optional_path(zones), zone_id, group_by) or group_by
+    breakdown = by_zones(zones, zone_id, group_by) or group_by
     with gdal_session(), staged(outputs, overwrite) as drafts:
         matches = {}
         for number, (name, prediction) in enumerate(zip(_names(given), given, strict=True)):

@@ -23,6 +23,7 @@ from geoseg.io.staging import staged
 from geoseg.models.loading import ModelOptions, Normalisation, load_model
 from geoseg.models.model import Model
 from geoseg.reports.damage_page import Report, write_damage_page
+from geoseg.reports.styles import LegendEntry, class_legend
 from geoseg.reports.zone_counts import ZoneCounts
 from geoseg.schemes import NODATA, SchemeLike
 from geoseg.workflows.assessment import Assessment, Wanted
@@ -39,6 +40,7 @@ class Prediction:
 
     raster: str
     class_map: Path
+    legend: list[LegendEntry]
     buildings: Path | None
     report: Path
     exports: list[Path]
@@ -128,7 +130,7 @@ def predict(
         None if aoi is None else Aoi.of(aoi),
     )
     inputs = [*wanted.inputs, *(Path(source.location) for source in sources if not source.is_remote)]
-    inputs += [area.path] if area and area.path else []
+    inputs += [Path(aoi)] if isinstance(aoi, str | os.PathLike) else []
 
     results: list[Prediction] = []
     with gdal_session():
@@ -201,7 +203,7 @@ def _predict_scene(
             backdrop=backdrop,
             class_map=class_map,
             census=assessment.census,
-            footprints=wanted.footprints.name if wanted.footprints else None,
+            footprints=Path(wanted.footprints.file).name if wanted.footprints else None,
             unmatched=unmatched,
             zones=zones,
             zone_shapes=assessment.zone_shapes or {},
@@ -210,6 +212,7 @@ def _predict_scene(
     return Prediction(
         raster=str(imagery.source),
         class_map=scene.class_map,
+        legend=class_legend(model.scheme),
         buildings=scene.layers[-1] if scene.layers else None,
         report=scene.report,
         exports=scene.layers[:-1],

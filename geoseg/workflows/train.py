@@ -56,5 +56,5 @@ def train(
     loaded = load_recipe(recipe, settings or {}, network, budget, meaning)
     hardware = Hardware.of(device, devices, nodes)
     samples = chosen(find_samples(Path(data), optional_path(labels)), where)
-    source = TrainingData(Path(data), samples, (), class_field, optional_path(area), gsd, bands)
+    source = TrainingData(Path(data), samples, (), class_field, labels, area, gsd, bands)
     return run_training(source, Path(output), loaded, hardware, overwrite, reporter(progress))

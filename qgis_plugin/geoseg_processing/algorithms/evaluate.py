@@ -1,0 +1,66 @@
+"""`geoseg:evaluate`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from qgis import core
+
+from ..controls import Call, Control, Destination, Field, Plain, Polygons, Raster, Rasters
+from .base import Algorithm
+from .shared import advanced, overwrite, zones
+
+_FILES = {".html": "REPORT", ".json": "JSON", ".csv": "TABLE"}
+
+
+class Evaluate(Algorithm):
+    """Compares a class map with the truth, and shows where and for whom it is wrong.
+
+    Give the truth as a raster, or as polygons with a field that holds their class.
+
+    With zones, each gets its own accuracy. A field such as urban or rural puts them in groups, and the
+    report says whether the gap between the groups is more than chance.
+    """
+
+    title = "Audit a class map"
+    loads_layers = True
+    one_of = (("TRUTH", "TRUTH_POLYGONS"),)
+
+    def controls(self) -> list[Control]:
+        return [
+            Raster("INPUT", "Class map", "predictions", required=True),
+            Raster("TRUTH", "Truth as a raster"),
+            Polygons("TRUTH_POLYGONS", "Truth as polygons", "truth"),
+            Field("CLASS_FIELD", "Field that holds the class", layer="TRUTH_POLYGONS"),
+            *zones(),
+            Field("GROUP_BY", "Field that groups the zones", layer="ZONES"),
+            Rasters("OTHERS", "Other class maps to compare", "predictions", advanced=True),
+            Polygons("AREA", "Areas that are labelled completely", advanced=True),
+            *advanced("CLASSES", "MERGE", "GSD", "MIN_AREA"),
+            Plain("BLOCK_SIZE", "Block size for the intervals (m)", advanced=True),
+            overwrite(),
+            Destination("OUTPUT", "Folder for the results"),
+        ]
+
+    def outputs(self) -> list[Any]:
+        return [
+            core.QgsProcessingOutputHtml("REPORT", "Report"),
+            core.QgsProcessingOutputVectorLayer("ZONES_LAYER", "Accuracy per zone"),
+            core.QgsProcessingOutputFile("TABLE", "Figures as CSV"),
+            core.QgsProcessingOutputFile("JSON", "Figures as JSON"),
+            core.QgsProcessingOutputNumber("MIOU", "Mean IoU"),
+            core.QgsProcessingOutputString("FINDING", "Finding"),
+        ]
+
+    def results(self, result: dict[str, Any], call: Call) -> dict[str, Any]:
+        call.feedback.pushInfo(result["finding"])
+        outputs = {"MIOU": result["overall"]["miou"], "FINDING": result["finding"]}
+        for path in map(Path, result["files"]):
+            outputs["OUTPUT"] = str(path.parent)
+            if path.suffix in _FILES:
+                outputs[_FILES[path.suffix]] = str(path)
+            else:
+                title = f"Accuracy per zone ({path.stem})"
+                outputs["ZONES_LAYER"] = self.load(call, f"{path}|layername=zones", title, "ZONES_LAYER", 0)
+        return outputs

@@ -1,0 +1,36 @@
+"""Finding the `geoseg` command."""
+
+import os
+import shutil
+from pathlib import Path
+
+from processing.core.ProcessingConfig import ProcessingConfig
+from qgis.core import QgsProcessingException
+
+SETTING, SETTING_LABEL = "GEOSEG_COMMAND", "Path of the geoseg command"
+_WHERE = f"Settings > Options > Processing > Providers > geoseg > {SETTING_LABEL}"
+_RECORDED = Path(__file__).with_name("command.txt")
+
+
+def find_command() -> str:
+    """From the provider's setting, else as `geoseg qgis install` recorded it, else on the PATH."""
+    chosen = str(ProcessingConfig.getSetting(SETTING) or "").strip().strip('"')
+    if chosen:
+        found = shutil.which(Path(chosen).expanduser().as_posix())
+        if not found:
+            raise QgsProcessingException(f"{chosen} is not a program. Correct or clear it under {_WHERE}.")
+        return found
+    recorded = os.fsdecode(_RECORDED.read_bytes()) if _RECORDED.is_file() else "geoseg"
+    # pipx and uv install into the last folder, which a desktop's PATH often lacks.
+    found = (
+        shutil.which(recorded)
+        or shutil.which("geoseg")
+        or shutil.which("geoseg", path=Path.home() / ".local/bin")
+    )
+    if not found:
+        raise QgsProcessingException(
+            "The geoseg command was not found. In a terminal, outside QGIS's own Python, run 'pip install .' "
+            "in geoseg's folder, and then 'geoseg qgis install'. If it is installed already, enter its path "
+            f"under {_WHERE}."
+        )
+    return found
