@@ -22,9 +22,18 @@ AS_THEY_ARE = [
     "webodm_",
     "sparse",
 ]
-AS_THEY_ARE += ["rasterio_cogeo", "solaris_atlanta_pan16.", "RGBA.uint16", "image_webp", "rgba8_cog_big"]
+AS_THEY_ARE += [
+    "rasterio_cogeo",
+    "solaris_atlanta_pan16.",
+    "RGBA.uint16",
+    "cog_cmap",
+    "image_webp",
+    "rgba8_cog_big",
+]
 WITH_A_SCALE = ["RGB.byte.tif", "alpha", "all-nodata", "inverted_lat", "sampleRGBA16", "test_esri_wkt"]
 WITH_A_SCALE += ["389225main", "CB_TM432", "be_cog", "bw_sample.jpg", "rotated"]
+OTHER_ZONES = ["nanjing_districts.json", "changzhou_districts.json", "Oregon.gpkg", "boston_tracts.gpkg"]
+OTHER_ZONES += ["six_counties/six_counties.shp", "sonoma_school_districts.geojson"]
 UNPLACED = ["RGB.byte.gcp", "RGB.byte.rpc", "cog_gcps_ovr", "quickbird_rpc"]
 
 
@@ -81,3 +90,29 @@ def test_files_with_only_control_points_are_refused(shared, prefix):
     for path in rasters(shared, prefix):
         with pytest.raises(geoseg.InputError, match=r"Warp|too coarse"):
             geoseg.predict(path)
+
+
+def test_many_untagged_bands_are_asked_for(shared):
+    (path,) = rasters(shared, "model_transformation")
+    with pytest.raises(geoseg.InputError, match="--bands"):
+        geoseg.predict(path, gsd=0.5)
+    check_outputs(path, gsd=0.5, bands=[3, 2, 1])
+
+
+@pytest.mark.parametrize(
+    ("name", "said", "field", "zone"),
+    [
+        ("houston_tracts.topo.json", {"crs": "EPSG:4326"}, None, None),
+        ("seoul_cp949/seoul_municipalities.shp", {"encoding": "cp949"}, "name", "종로구"),
+        ("wuhan_districts.json", {}, "name", "江岸区"),
+        *((name, {}, None, None) for name in OTHER_ZONES),
+    ],
+)
+def test_boundary_files_open_or_ask(shared, name, said, field, zone):
+    path, tile = shared / "data/zones" / name, next((shared / "data/damage/val/masks").glob("*harvey*"))
+    for option in said:
+        with pytest.raises(geoseg.InputError, match=f"--zones-{option}"):
+            geoseg.vectorize(tile, classes="xbd", zones=path)
+    result = geoseg.vectorize(tile, classes="xbd", zones=geoseg.VectorFile(path, **said), zone_id=field)
+    assert zone in result.zones if zone else result.zones
+    assert any(counts.covered_share for counts in result.zones.values()) == ("houston" in name)

@@ -9,6 +9,7 @@ from rasterio.enums import ColorInterp, MaskFlags
 from geoseg.arrays import Array, Box
 from geoseg.errors import InputError
 from geoseg.io.rasters import Dataset
+from geoseg.io.sparse import StoredBlocks
 
 RGB = ("red", "green", "blue")
 _SAMPLE_SIDE = 768
@@ -74,6 +75,8 @@ class Validity:
     may_be_nan: bool
     alpha_band: int | None
     mask_band: bool
+    other_bands: tuple[int, ...]
+    blocks: StoredBlocks | None
 
     @classmethod
     def of(cls, dataset: Dataset, sample: Dataset, bands: Sequence[int]) -> "Validity":
@@ -81,9 +84,9 @@ class Validity:
         alpha = next((band for band in tagged if band not in bands and _is_opacity(sample, band)), None)
         nodata = dataset.nodatavals[bands[0] - 1]
         is_float = np.dtype(dataset.dtypes[bands[0] - 1]).kind == "f"
-        return cls(
-            None if nodata is None or np.isnan(nodata) else nodata, is_float, alpha, has_mask_band(dataset)
-        )
+        others = tuple(band for band in dataset.indexes if band not in (*bands, alpha))
+        nodata = None if nodata is None or np.isnan(nodata) else nodata
+        return cls(nodata, is_float, alpha, has_mask_band(dataset), others, StoredBlocks.of(dataset))
 
     @property
     def needs_values(self) -> bool:
@@ -98,6 +101,13 @@ class Validity:
                 present &= values != np.array(self.nodata).astype(values.dtype)
             # One band at the nodata value is a shadow or a white roof, not a hole.
             masks.append(np.any(present, axis=0))
+            if self.nodata is not None and self.other_bands and not masks[0].all():
+                others = dataset.read(self.other_bands, window=box.ranges)
+                masks[0] |= (
+                    np.isfinite(others) & (others != np.array(self.nodata).astype(others.dtype))
+                ).any(axis=0)
+        if self.blocks:
+            masks.append(self.blocks.valid(box, dataset.shape))
         if self.alpha_band:
             masks.append(dataset.read(self.alpha_band, window=box.ranges) > 0)
         if self.mask_band:

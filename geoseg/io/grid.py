@@ -10,9 +10,9 @@ from rasterio.crs import CRS
 
 from geoseg.arrays import Array, Box
 from geoseg.errors import InputError
-from geoseg.io.rasters import GDAL_ERRORS, Dataset
+from geoseg.io.rasters import GDAL_ERRORS, Dataset, local_files
 
-MAX_PIXELS = 10**12
+MAX_PIXELS, MAX_SIDE = 10**12, 4_000_000
 _NEAR_PIXELS = 256
 _EARTH_CENTRED = "EPSG:4978"
 
@@ -29,7 +29,7 @@ class Grid:
 
     @classmethod
     def of(cls, dataset: Dataset, gsd: float | None = None) -> "Grid":
-        crs = None if dataset.transform.is_identity else dataset.crs or None
+        crs = None if dataset.transform.is_identity else dataset.crs or _crs_beside(dataset)
         return cls(dataset.height, dataset.width, dataset.transform, crs, (gsd, gsd) if gsd else None)
 
     @property
@@ -123,6 +123,16 @@ class Grid:
         return right - origin, below - origin
 
 
+def _crs_beside(dataset: Dataset) -> CRS | None:
+    """A world file's CRS usually comes in a .prj file, which GDAL does not look for."""
+    if not local_files(dataset) or not (path := local_files(dataset)[0].with_suffix(".prj")).is_file():
+        return None
+    try:
+        return CRS.from_wkt(path.read_text(encoding="utf-8-sig"))
+    except ValueError as error:
+        raise InputError(f"{path}: is not a CRS in WKT: {error}") from error
+
+
 def _apply(transform: Affine, points: Array) -> Array:
     a, b, c, d, e, f = transform[:6]
     x, y = points.T
@@ -138,11 +148,16 @@ def usable_grid(dataset: Dataset, name: str, gsd: float | None) -> Grid:
             f"{name}: is placed only by ground control points or RPCs. Warp it onto a map grid first, "
             "with gdalwarp or QGIS's Raster > Projections > Warp."
         )
-    if dataset.height * dataset.width > MAX_PIXELS:
+    return within_limits(Grid.of(dataset, gsd), name)
+
+
+def within_limits(grid: Grid, name: str) -> Grid:
+    if grid.height * grid.width > MAX_PIXELS or max(grid.height, grid.width) > MAX_SIDE:
         raise InputError(
-            f"{name}: {dataset.width} x {dataset.height} px is over the limit of 1,000 gigapixels"
+            f"{name}: {grid.width:,} x {grid.height:,} px is over the limit of {MAX_PIXELS // 10**9:,} "
+            f"gigapixels, or of {MAX_SIDE:,} px a side"
         )
-    return Grid.of(dataset, gsd)
+    return grid
 
 
 def require_pixel_size(grid: Grid, name: str) -> tuple[float, float]:

@@ -15,6 +15,7 @@ from geoseg.arrays import Array, Box
 from geoseg.errors import InputError
 from geoseg.io.bands import RGB, Validity, choose_bands, has_mask_band, sample_boxes, sample_overview
 from geoseg.io.grid import Grid, usable_grid
+from geoseg.io.integrity import check_whole
 from geoseg.io.rasters import Dataset, RasterSource, local_files
 
 _STRETCH_PERCENTILES = (0.1, 99.9)
@@ -99,6 +100,7 @@ def open_imagery(
     """Inspect a raster and settle how to read the bands named in `wanted` from it."""
     with source.opened() as dataset, ExitStack() as stack:
         grid = usable_grid(dataset, str(source), gsd)
+        check_whole(source, dataset)
         chosen = choose_bands(dataset, str(source), wanted, bands)
         dtype = dataset.dtypes[chosen[0] - 1]
         if dtype.startswith("complex"):
@@ -160,7 +162,9 @@ def _stretch(imagery: Imagery, sample: Dataset) -> tuple[float, float]:
     values = np.concatenate([valid_values(box) for box in sample_boxes(sample)])
     if not values.size:
         # The patches can all miss a thin strip of data.
-        tiles = map(valid_values, Box(0, 0, *sample.shape).tiles(2048, 2048))
+        blocks = imagery.validity.blocks if sample.shape == imagery.grid.box.shape else None
+        boxes = Box(0, 0, *sample.shape).tiles(2048, 2048)
+        tiles = (valid_values(box) for box in boxes if blocks is None or blocks.touches(box))
         values = next((found for found in tiles if found.size), np.zeros(1))
     if values.min() >= 0 and 32 < values.max() <= 255:
         return 0.0, 255.0  # 8-bit imagery kept in a wider type
@@ -178,7 +182,8 @@ class ImageryReader:
         self._turn = nullcontext() if imagery.tiled else threading.Lock()
 
     def touches(self, box: Box) -> bool:
-        return True
+        blocks = self.imagery.validity.blocks
+        return blocks is None or blocks.touches(box)
 
     def read(self, box: Box, overview: int | None = None) -> tuple[Array, Array | None]:
         with self._dataset(overview) as dataset:

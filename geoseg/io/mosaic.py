@@ -12,7 +12,7 @@ from rasterio.enums import Resampling
 
 from geoseg.arrays import Array, Box
 from geoseg.errors import InputError
-from geoseg.io.grid import MAX_PIXELS, Grid
+from geoseg.io.grid import Grid, within_limits
 from geoseg.io.imagery import Imagery, ImageryReader, Level
 from geoseg.io.placement import NOWHERE, box_around, corners_on
 from geoseg.io.rasters import RasterSource
@@ -37,13 +37,13 @@ class Mosaic:
         finest = min((member.grid for member in members), key=lambda grid: float(f"{grid.gsd():.2g}"))
         corners = np.concatenate([corners_on(member.grid, member.grid.box, finest) for member in members])
         box = box_around(_snapped(corners), _ANYWHERE)
-        if box == NOWHERE or box.shape[0] * box.shape[1] > MAX_PIXELS:
-            raise InputError("--mosaic: the rasters lie so far apart that it would be over 1,000 gigapixels")
+        if box == NOWHERE:
+            raise InputError("--mosaic: the rasters lie too far apart to share a CRS")
         # One stretch for all, or the same ground would look different in each.
         if stretches := [member.stretch for member in members if member.stretch]:
             common = min(low for low, _ in stretches), max(high for _, high in stretches)
             members = [replace(member, stretch=common if member.stretch else None) for member in members]
-        return cls(tuple(members), finest.part(box))
+        return cls(tuple(members), within_limits(finest.part(box), "--mosaic"))
 
     @property
     def files(self) -> tuple[Path, ...]:

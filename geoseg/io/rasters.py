@@ -1,10 +1,12 @@
 """Opening rasters from disk or a URL, with errors that name the file."""
 
+import logging
 import os
 import re
 import warnings
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -21,6 +23,7 @@ Dataset = Any
 GDAL_ERRORS = (RasterioError, CPLE_BaseError)
 
 _CACHE_BYTES = 256 * 2**20
+_SECRETS = re.compile(r"\?[^\s']+|(?<=://)[^/@\s]*@")
 _READ_OPTIONS = {
     # Otherwise a truncated JPEG reads as grey.
     "GDAL_ERROR_ON_LIBJPEG_WARNING": "TRUE",
@@ -41,7 +44,7 @@ class RasterSource:
 
     @property
     def is_remote(self) -> bool:
-        return "://" in self.location
+        return "://" in self.location or self.location.startswith("/vsi")
 
     @property
     def name(self) -> str:
@@ -57,21 +60,28 @@ class RasterSource:
         return self.redact(self.location)
 
     def redact(self, text: str) -> str:
-        return re.sub(r"\?[^\s']+|(?<=://)[^/@\s]*@", "", text) if self.is_remote else text
+        return _SECRETS.sub("", text) if self.is_remote else text
 
     @contextmanager
     def reading(self) -> Iterator[None]:
         """Set GDAL up for this source on this thread, and turn its failures into InputError."""
-        options = dict(_READ_OPTIONS)
+        options, faults = dict(_READ_OPTIONS), list[str]()
         if self.is_remote:
             options["GDAL_DISABLE_READDIR_ON_OPEN"] = "EMPTY_DIR"
+            for name in "_base", "_env", "_err", "_io", "env":
+                logging.getLogger(f"rasterio.{name}").addFilter(_without_secrets)
+        watching = _jpeg_faults.set(faults)
         try:
             with rasterio.Env(**{key: value for key, value in options.items() if key not in os.environ}):
                 yield
+            if faults:
+                raise RasterioError(faults[0])
         except GDAL_ERRORS as error:
             reason = self.redact(str(error.__cause__ or error))
             # Not chained: GDAL's own message holds the whole URL.
             raise InputError(f"{self}: cannot be read as a raster: {reason}") from None
+        finally:
+            _jpeg_faults.reset(watching)
 
     def open(self, overview: int | None = None) -> Dataset:
         """Open the raster, or one of its overviews. Call it inside `reading()`."""
@@ -84,6 +94,25 @@ class RasterSource:
             if not dataset.count:
                 raise InputError(f"{self}: has no raster bands of its own; export the layer as a GeoTIFF")
             yield dataset
+
+
+def _without_secrets(record: logging.LogRecord) -> bool:
+    """GDAL's warnings, such as those about retries, hold the whole URL."""
+    record.msg, record.args = _SECRETS.sub("", record.getMessage()), None
+    return True
+
+
+def _note_jpeg_faults(record: logging.LogRecord) -> bool:
+    """Of a GeoTIFF's broken JPEG tile, GDAL only warns, and reads it as grey."""
+    fault = re.search("JPEGLib:.*(premature end|bad Huffman).*", record.getMessage(), re.IGNORECASE)
+    if fault and (faults := _jpeg_faults.get()) is not None:
+        faults.append(fault[0])
+    return True
+
+
+_jpeg_faults: ContextVar[list[str] | None] = ContextVar("jpeg_faults", default=None)
+for _name in "rasterio._err", "rasterio._env":
+    logging.getLogger(_name).addFilter(_note_jpeg_faults)
 
 
 def _allow_no_georeferencing() -> AbstractContextManager[None]:

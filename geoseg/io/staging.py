@@ -1,8 +1,10 @@
 """Outputs that appear complete or not at all."""
 
 import shutil
+import sqlite3
+import sys
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -29,6 +31,23 @@ def check_outputs(outputs: Sequence[Path], inputs: Collection[tuple[int, int]], 
             raise InputError(f"{path} is a folder. Choose another -o.")
         if path.exists() and not overwrite:
             raise InputError(f"{path} already exists. Give --overwrite to replace it, or another -o.")
+        if path.exists() and _is_in_use(path):
+            raise OutputError(
+                f"{path} is open in another program, such as QGIS. Close it there, or choose another -o."
+            )
+
+
+def _is_in_use(path: Path) -> bool:
+    """Windows cannot rename an open file. Elsewhere it can, and edits to an open GeoPackage would be lost."""
+    try:
+        if sys.platform == "win32":
+            path.rename(path)
+        elif path.suffix.lower() == ".gpkg":
+            with closing(sqlite3.connect(path, timeout=0)) as database:
+                database.executescript("PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE; ROLLBACK")
+    except (PermissionError, sqlite3.Error) as error:
+        return isinstance(error, PermissionError) or error.sqlite_errorname.startswith("SQLITE_BUSY")
+    return False
 
 
 @contextmanager

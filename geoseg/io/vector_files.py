@@ -125,15 +125,7 @@ class Layer:
         shapes = without_collections(shapes)
         fields_only = frame.drop(columns=frame.geometry.name)
         frame = geopandas.GeoDataFrame(fields_only, geometry=shapes, crs=self.crs and self.crs.to_wkt())
-        frame = frame[is_polygon(shapes)]
-        if (
-            len(frame)
-            and self.crs
-            and self.crs.is_geographic
-            and np.abs(frame.total_bounds[1::2]).max() > 90.01
-        ):
-            raise self.file.lacks_crs("its coordinates are not the degrees that it claims")
-        return frame
+        return frame[is_polygon(shapes)]
 
 
 def is_polygon(shapes: Array) -> Array:
@@ -211,6 +203,9 @@ def _ogr_layer(file: VectorFile) -> Layer:
     # pyogrio would take text of no stated encoding for Latin-1, and garble it without an error.
     encoding = file.encoding or (None if described["encoding"] == "UTF-8" else "UTF-8")
     crs = CRS.from_user_input(described["crs"]) if described["crs"] else None
+    bounds = described["total_bounds"]
+    if crs and crs.is_geographic and not file.crs and bounds and max(-bounds[1], bounds[3]) > 91:
+        raise file.lacks_crs("its coordinates are not the degrees that it claims")
     return Layer(file, location, names[0], crs, encoding, described["features"])
 
 

@@ -62,6 +62,10 @@ def read_onnx_file(path: Path) -> ForeignModel:
         proto = onnx.load(path, load_external_data=False)
     except (OSError, DecodeError) as error:
         raise InputError(f"{path}: cannot be read as an ONNX model: {error}") from error
+    for tensor in proto.graph.initializer:
+        for place in (entry.value for entry in tensor.external_data if entry.key == "location"):
+            if not (path.parent / place).resolve().is_relative_to(path.parent.resolve()):
+                raise InputError(f"{path}: its weights point to a file outside its folder")
     stored = {tensor.name for tensor in proto.graph.initializer}
     inputs = [_shape(value) for value in proto.graph.input if value.name not in stored]
     if len(inputs) != 1 or len(inputs[0]) != 4 or not proto.graph.output or not 0 < inputs[0][1] < 32:

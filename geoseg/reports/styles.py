@@ -42,7 +42,7 @@ def class_legend(scheme: Scheme) -> list[LegendEntry]:
 def rule_style(
     rules: Sequence[Rule], opacity: float, choices: Sequence[str] = (), labels: str | None = None
 ) -> str:
-    """`choices` become a drop-down list for the field `damage`. `labels` names a field to label by."""
+    """`choices` become a drop-down list for the field `damage`. Zones have `labels`, a field."""
     root = Element("qgis", version="3.22", labelsEnabled=str(int(bool(labels))))
     renderer = SubElement(root, "renderer-v2", type="RuleRenderer")
     tests, symbols = SubElement(renderer, "rules", key="root"), SubElement(renderer, "symbols")
@@ -67,6 +67,8 @@ def rule_style(
         for choice in choices:
             _options(SubElement(listed, "Option", type="Map"), {choice: choice})
     if labels:
+        # Zones multiply with the imagery, which a plain fill would wash out.
+        SubElement(root, "blendMode").text = "6"
         text = SubElement(SubElement(SubElement(root, "labeling", type="simple"), "settings"), "text-style")
         text.attrib |= {"fieldName": labels, "fontSize": "10", "textColor": "0,0,0,255", "textOpacity": "1"}
         SubElement(
@@ -120,4 +122,4 @@ def zone_style(has_damage: bool) -> str:
         for n, (label, colour) in enumerate(share_legend() if has_damage else [])
     ]
     rest = Rule("no building assessed" if has_damage else "zone", "ELSE", UNKNOWN, "no", "#333333")
-    return rule_style([*rules, rest], 0.45, labels="zone")
+    return rule_style([*rules, rest], 0.6, labels="zone")

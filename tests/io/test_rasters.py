@@ -14,10 +14,14 @@ from tests.helpers import read_band, village, write_village
 SERVER = """
 import http.server, pathlib
 
+failures = [True]
+
 class Ranges(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
-        if self.path != "/village.tif?signature=SECRET":
+        if self.path not in ("/village.tif?signature=SECRET", "/bucket/village.tif"):
             return self.send_error(403)
+        if self.command == "GET" and ("Range" not in self.headers or failures and failures.pop()):
+            return self.send_error(503)
         content = pathlib.Path("village.tif").read_bytes()
         first, last = map(int, self.headers.get("Range", f"={0}-{len(content)}").split("=")[1].split("-"))
         part = content[first : last + 1]
@@ -45,16 +49,27 @@ def address(monkeypatch):
         server.kill()
 
 
-def test_a_signed_url_is_read_and_its_secret_is_kept(address, colour_model):
+def test_a_signed_url_is_read_and_its_secret_is_kept(address, colour_model, caplog):
+    caplog.set_level("DEBUG")
     result = geoseg.predict(f"{address}/village.tif?signature=SECRET", "out", model=colour_model)
     assert result.class_map == Path("out/village_classes.tif")
     assert np.array_equal(read_band(result.class_map), village())
+    assert "503" in caplog.text and "SECRET" not in caplog.text
     assert (
         b"SECRET"
         not in repr(result).encode()
         + result.class_map.read_bytes()
         + result.buildings.read_bytes()
         + result.report.read_bytes()
+    )
+
+
+def test_a_bucket_is_read(address, colour_model, monkeypatch):
+    settings = {"S3_ENDPOINT": address.removeprefix("http://"), "HTTPS": "NO", "VIRTUAL_HOSTING": "FALSE"}
+    for name, value in (settings | {"NO_SIGN_REQUEST": "YES"}).items():
+        monkeypatch.setenv(f"AWS_{name}", value)
+    assert np.array_equal(
+        read_band(geoseg.predict("s3://bucket/village.tif", model=colour_model).class_map), village()
     )
 
 

@@ -1,3 +1,5 @@
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -37,6 +39,14 @@ def test_an_output_that_is_open_elsewhere_undoes_the_others(monkeypatch):
     with pytest.raises(OutputError, match="another process"):
         write_all("new")
     assert [path.read_text() for path in OUTPUTS] == ["old", "old"]
+
+
+def test_a_geopackage_that_another_program_has_open_is_not_replaced():
+    with closing(sqlite3.connect(OUTPUTS[1])) as editor:
+        editor.executescript("PRAGMA journal_mode = WAL; CREATE TABLE edits (unsaved)")
+        with pytest.raises(OutputError, match="open in another program"):
+            write_all("new")
+    write_all("new")
 
 
 def test_stale_sidecars_go_with_the_file_they_described():
