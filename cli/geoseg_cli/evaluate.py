@@ -30,7 +30,7 @@ from geoseg_cli import audit_display, display, options
 @click.option(
     "--block-size", type=float, metavar="METRES", help="The side of the squares that intervals resample."
 )
-@options.device
+@options.executing
 @options.overwrite
 @options.reporting
 def evaluate(as_json: bool, **settings: Any) -> None:

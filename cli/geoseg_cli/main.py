@@ -1,5 +1,8 @@
 """The command group."""
 
+import atexit
+import gc
+
 import click
 
 import geoseg
@@ -25,3 +28,5 @@ def main() -> None:
 
     Start with: geoseg predict scene.tif
     """
+    # Python's last search for garbage among all the imported modules would add a tenth of a second.
+    atexit.register(gc.freeze)

@@ -10,6 +10,11 @@ import geoseg
 from geoseg import defaults
 from geoseg_cli import display
 
+
+def together(*decorators: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    return lambda command: reduce(lambda inner, decorator: decorator(inner), reversed(decorators), command)
+
+
 gsd = click.option(
     "--gsd",
     type=float,
@@ -45,6 +50,18 @@ device = click.option(
     "--device", type=click.Choice(defaults.DEVICES), default="auto", show_default=True, help="Where to run."
 )
 
+executing = together(
+    device,
+    click.option(
+        "--precision",
+        type=click.Choice(defaults.PRECISIONS),
+        default="auto",
+        show_default=True,
+        help="auto takes the fastest numbers that suit the model. float32 is alike on all processors.",
+    ),
+    click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster, such as tcp://head:8786."),
+)
+
 
 def metres_or_native(
     _context: click.Context, _option: click.Parameter, text: str | None
@@ -64,10 +81,6 @@ def conditions(
             raise click.BadParameter("write FIELD=VALUE, such as event=palu-tsunami")
         wanted.setdefault(field.strip(), []).extend(value.strip() for value in values.split(","))
     return wanted
-
-
-def together(*decorators: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    return lambda command: reduce(lambda inner, decorator: decorator(inner), reversed(decorators), command)
 
 
 def _for_display(context: click.Context, option: click.Parameter, value: object) -> None:

@@ -25,7 +25,7 @@ from geoseg_cli import display, options
 @click.option("--date", metavar="TEXT", help="The imagery's date, for the report.")
 @options.gsd
 @options.bands
-@options.device
+@options.executing
 @options.overwrite
 @options.about_the_model
 @options.reporting
@@ -58,7 +58,8 @@ def _echo_summary(result: "geoseg.Prediction") -> None:
     if result.assessed_gsd != result.input_gsd:
         scale += f" (the imagery is {result.input_gsd:.3g} m)"
     click.echo(f"{click.format_filename(result.raster)}")
-    click.echo(f"  Assessed at {scale} by {result.model} on {result.device}, in {result.seconds:.1f} s")
+    engine = f"{result.device} ({result.precision})"
+    click.echo(f"  Assessed at {scale} by {result.model} on {engine}, in {result.seconds:.1f} s")
     if result.stretch:
         click.echo("  Values from {:g} to {:g} were scaled to 8 bits".format(*result.stretch))
     if result.nodata_share >= 0.0005:

@@ -10,6 +10,7 @@ from geoseg.buildings.pieces import Piece, can_be_split, split_joined
 from geoseg.buildings.splitting import Splitter
 
 _SHARES_AN_EDGE = "****1****"
+_BATCH = 200
 
 
 class PieceJoiner:
@@ -25,20 +26,20 @@ class PieceJoiner:
 
     def add(self, block: Box, pieces: Sequence[Piece]) -> list[Piece]:
         """Add a block's pieces. Returns the buildings that no later block can extend or precede."""
-        borders = (block.left, block.top, block.right, block.bottom)
-        on_border = (shapely.bounds([piece.outline for piece in pieces]).reshape(-1, 4) == borders).any(
-            axis=1
-        )
-        for piece, is_cut in zip(pieces, on_border, strict=True):
-            (self._cut if is_cut else self._whole).append(piece)
-        if block.right < self._scene.right:
+        if pieces:
+            bounds = shapely.bounds([piece.outline for piece in pieces])
+            on_border = (bounds == (block.left, block.top, block.right, block.bottom)).any(axis=1)
+            for piece, is_cut in zip(pieces, on_border, strict=True):
+                (self._cut if is_cut else self._whole).append(piece)
+        if block.right < self._scene.right or not (self._cut or self._whole):
             return []
-        joined, self._cut = _join(self._cut), []
+        joined, finished, self._cut = _join(self._cut), list[Piece](), []
         for piece in joined:
-            if piece.outline.bounds[3] == block.bottom < self._scene.bottom:
-                self._cut.append(piece)
-            else:
-                self._whole += split_joined(piece, self._splitter)
+            goes_on = piece.outline.bounds[3] == block.bottom < self._scene.bottom
+            (self._cut if goes_on else finished).append(piece)
+        # In batches, since a wide scene's row has millions of such pixels.
+        for start in range(0, len(finished), _BATCH):
+            self._whole += split_joined(finished[start : start + _BATCH], self._splitter)
         # A part of a building that is still to be split may end above those that are finished.
         limit = min(
             (piece.outline.bounds[1] for piece in self._cut if piece.pixels is not None), default=np.inf
@@ -74,7 +75,9 @@ def _join(pieces: Sequence[Piece]) -> list[Piece]:
 
 
 def _merged(pieces: Sequence[Piece]) -> Piece:
+    if len(pieces) == 1:
+        return pieces[0]
     outline = shapely.union_all([piece.outline for piece in pieces])
     pixels = [piece.pixels for piece in pieces if piece.pixels is not None]
-    kept = np.hstack(pixels) if len(pixels) == len(pieces) and can_be_split(outline) else None
+    kept = np.hstack(pixels) if len(pixels) == len(pieces) and can_be_split(shapely.bounds(outline)) else None
     return Piece(outline, np.sum([piece.score_sums for piece in pieces], axis=0), kept)

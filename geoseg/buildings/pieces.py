@@ -1,15 +1,16 @@
 """The building pieces inside one block of class pixels."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 import shapely
-from rasterio import Affine, features
-from scipy import ndimage
 
 from geoseg.arrays import Array, Box
 from geoseg.buildings.splitting import MAX_SPLIT_PIXELS, SURE, Splitter
+from geoseg.buildings.tracing import trace
+from geoseg.connectivity import WIDE, patches, runs_of
 
 # Scores are summed as whole numbers, so a building's total is the same however blocks cut it.
 SCORE_UNIT = 2**16
@@ -41,50 +42,56 @@ def find_pieces(
         return []
     rows, columns = np.divmod(np.flatnonzero(is_building), is_building.shape[1])
     scores = np.rint(grade_scores(rows, columns) * SCORE_UNIT).astype(np.int32)
-    return _pieces(
-        is_building, box, np.vstack([rows + box.top, columns + box.left, scores], dtype=np.int32), splitter
-    )
+    return _pieces(np.vstack([rows + box.top, columns + box.left, scores], dtype=np.int32), splitter, box)
 
 
-def split_joined(piece: Piece, splitter: Splitter | None) -> list[Piece]:
-    """The parts of a building that is now whole."""
-    if piece.pixels is None:
-        return [piece]
-    left, top, right, bottom = map(int, piece.outline.bounds)
-    box = Box(top - 1, left - 1, bottom + 1, right + 1)
-    is_building = np.zeros(box.shape, bool)
-    is_building[piece.pixels[0] - box.top, piece.pixels[1] - box.left] = True
-    return _pieces(is_building, box, piece.pixels, splitter, piece._replace(pixels=None))
+def split_joined(pieces: Sequence[Piece], splitter: Splitter | None) -> list[Piece]:
+    """The parts of buildings that are now whole."""
+    kept = [piece.pixels for piece in pieces if piece.pixels is not None]
+    parts = []
+    if kept:
+        pixels = np.hstack(kept)
+        parts = _pieces(pixels[:, np.argsort(_positions(pixels), kind="stable")], splitter, None)
+    return [piece for piece in pieces if piece.pixels is None] + parts
 
 
-def can_be_split(outline: shapely.Polygon) -> bool:
-    left, top, right, bottom = outline.bounds
-    return bool((right - left) * (bottom - top) <= MAX_SPLIT_PIXELS)
+def can_be_split(bounds: Array) -> Array:
+    left, top, right, bottom = bounds.T
+    return np.asarray((right - left) * (bottom - top) <= MAX_SPLIT_PIXELS)
 
 
-def _pieces(
-    is_building: Array, box: Box, pixels: Array, splitter: Splitter | None, unsplit: Piece | None = None
-) -> list[Piece]:
-    places, scores = (pixels[0] - box.top, pixels[1] - box.left), pixels[2:]
-    labels, count = ndimage.label(is_building)
-    cut = set()
+def _positions(pixels: Array) -> Array:
+    return np.asarray(pixels[0].astype(np.int64) * WIDE + pixels[1])
+
+
+def _pieces(pixels: Array, splitter: Splitter | None, block: Box | None) -> list[Piece]:
+    """`pixels` are in reading order. Those that reach the border of `block` are cut."""
+    positions, scores = _positions(pixels), pixels[2:]
+    owners = patches(positions)
+    waits = np.zeros(len(positions), bool)
     if splitter:
-        cut = set(np.concatenate([labels[0], labels[-1], labels[:, 0], labels[:, -1]]).tolist())
-        sure = np.zeros(box.shape, bool)
-        sure[places] = scores.sum(axis=0) >= SURE * SCORE_UNIT
-        count = splitter.split(labels, count, sure, ~np.isin(np.arange(count + 1), list(cut)))
-    if unsplit and count == 1:
-        return [unsplit]
-    owners = labels[places]
-    sums = np.stack([np.bincount(owners, grade, count + 1) for grade in scores], axis=1)
-    on_cut = np.flatnonzero(np.isin(owners, list(cut), kind="table")) if cut else owners[:0]
-    # Half a pixel off, and moved back below, because rasterio warns about an identity transform.
-    traced = features.shapes(labels, is_building, transform=Affine.translation(0.5, 0.5))
-    shift, cut_owners = (box.left - 0.5, box.top - 0.5), owners[on_cut]
-    pieces = []
-    for geometry, label in traced:
-        shell, *holes = (np.add(ring, shift) for ring in geometry["coordinates"])
-        outline = shapely.Polygon(shell, holes)
-        kept = pixels[:, on_cut[cut_owners == label]] if label in cut and can_be_split(outline) else None
-        pieces.append(Piece(outline, sums[int(label)], kept))
-    return pieces
+        bounds = _bounds(positions, owners)
+        small, cut = can_be_split(bounds), np.zeros(len(bounds), bool)
+        if block:
+            cut = (bounds == (block.left, block.top, block.right, block.bottom)).any(axis=1)
+        waits = (small & cut)[owners]
+        owners = splitter.split(positions, owners, scores.sum(axis=0) >= SURE * SCORE_UNIT, small & ~cut)
+    firsts, lengths = runs_of(positions, owners)
+    outlines = trace(positions[firsts], lengths, owners[firsts])
+    run_sums = np.add.reduceat(scores, firsts, axis=1, dtype=np.int64)
+    sums = np.column_stack([np.bincount(owners[firsts], grade) for grade in run_sums])
+    waiting = np.flatnonzero(waits)
+    waiting = waiting[np.argsort(owners[waiting], kind="stable")]
+    edges = np.searchsorted(owners[waiting], np.arange(len(outlines) + 1)).tolist()
+    kept = [pixels[:, waiting[start:stop]] if stop > start else None for start, stop in pairwise(edges)]
+    return list(map(Piece, outlines, sums, kept))
+
+
+def _bounds(positions: Array, owners: Array) -> Array:
+    """Left, top, right and bottom of each owner."""
+    firsts, lengths = runs_of(positions)
+    rows, lefts = np.divmod(positions[firsts], WIDE)
+    bounds = np.full((4, owners.max() + 1), WIDE)
+    for side, edges in zip(bounds, (lefts, rows, -lefts - lengths, -rows - 1), strict=True):
+        np.minimum.at(side, owners[firsts], edges)
+    return np.abs(bounds.T)

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import ndimage
 
 from geoseg.arrays import Array
+from geoseg.connectivity import WIDE, patches
 
 # Bounding boxes larger than this are left whole, which bounds the pixels kept for joining.
 MAX_SPLIT_PIXELS = 2**20
@@ -24,38 +24,39 @@ class Splitter:
     def at(cls, pixel_m: float) -> "Splitter":
         return cls(max(1, round(_EROSION_M / pixel_m)), _MIN_CORE_M2 / pixel_m**2)
 
-    def split(self, labels: Array, count: int, sure: Array, whole: Array) -> int:
-        """Give the parts of the `whole` labels new numbers, in place. Returns the new highest number."""
-        core = np.pad(sure, 1)
+    def split(self, positions: Array, owners: Array, sure: Array, whole: Array) -> Array:
+        """New owners, counted from 0, for pixels at sorted `positions`. Only the `whole` owners are split."""
+        around, core = _around(positions), np.append(sure & whole[owners], False)
         for _ in range(self.erosion):
-            core[1:-1, 1:-1] = (
-                core[1:-1, 1:-1] & core[:-2, 1:-1] & core[2:, 1:-1] & core[1:-1, :-2] & core[1:-1, 2:]
-            )
-        cores, core_count = ndimage.label(core[1:-1, 1:-1])
-        inside = np.flatnonzero(core[1:-1, 1:-1])
-        owners = np.zeros(core_count + 1, int)
-        owners[cores.ravel()[inside]] = labels.ravel()[inside]
-        owners[np.bincount(cores.ravel()[inside], minlength=core_count + 1) < self.min_core] = 0
-        crowded = whole & (np.bincount(owners, minlength=count + 1) > 1)
-        crowded[0] = False
+            core[:-1] &= np.logical_and.reduce(core[around])
+        inside = np.flatnonzero(core)
+        if not inside.size:
+            return owners
+        cores = patches(positions[inside])
+        large, owner_of_core = np.bincount(cores) >= self.min_core, np.empty(cores.max() + 1, int)
+        owner_of_core[cores] = owners[inside]
+        crowded = np.bincount(owner_of_core[large], minlength=len(whole)) > 1
         if not crowded.any():
-            return count
-        if labels.size > MAX_SPLIT_PIXELS:
-            crowded[1:] &= [labels[box].size <= MAX_SPLIT_PIXELS for box in ndimage.find_objects(labels)]
-        within = crowded[labels]
-        labels[within] = count + _grown(cores * crowded[owners][cores], within)[within]
-        return int(count + core_count)
+            return owners
+        seeds = (large & crowded[owner_of_core])[cores]
+        front, free, parts = inside[seeds], np.append(crowded[owners], False), owners.copy()
+        parts[front], free[front] = len(whole) + cores[seeds], False
+        # Seeds spread from edge to edge, so that each part stays in one piece.
+        while front.size:
+            reached = []
+            for beside in around:
+                origins = front[free[beside[front]]]
+                reached.append(targets := beside[origins])
+                parts[targets], free[targets] = parts[origins], False
+            front = np.concatenate(reached)
+        return np.asarray((np.cumsum(np.bincount(parts) > 0) - 1)[parts])
 
 
-def _grown(seeds: Array, within: Array) -> Array:
-    """Spread the seeds from edge to edge, so that each part stays in one piece."""
-    parts, free = np.pad(seeds, 1).ravel(), np.pad(within & (seeds == 0), 1).ravel()
-    front, width = np.flatnonzero(parts), seeds.shape[1] + 2
-    while front.size:
-        reached = []
-        for step in -1, 1, -width, width:
-            targets = (front + step)[free[front + step]]
-            parts[targets], free[targets] = parts[targets - step], False
-            reached.append(targets)
-        front = np.concatenate(reached)
-    return parts.reshape(-1, width)[1:-1, 1:-1]
+def _around(positions: Array) -> Array:
+    """The index of each pixel's left, right, upper and lower neighbour, or -1."""
+    around = np.full((4, len(positions)), -1)
+    lefts, found = np.flatnonzero(np.diff(positions) == 1), np.searchsorted(positions, positions - WIDE)
+    lowers = np.flatnonzero(positions[found] == positions - WIDE)
+    around[0, lefts + 1], around[1, lefts] = lefts, lefts + 1
+    around[2, lowers], around[3, found[lowers]] = found[lowers], lowers
+    return around

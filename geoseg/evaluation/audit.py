@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from geoseg.cluster import Cluster
 from geoseg.errors import InputError
 from geoseg.evaluation.cells import cell_grids
 from geoseg.evaluation.fairness import Difference, Fairness, change_between, compare_groups
@@ -44,13 +45,14 @@ def audit(
     min_area: float,
     block_size: float | None,
     show: Callable[[str, int, int], None],
+    cluster: Cluster | None = None,
 ) -> list[Audit]:
     total = sum(len(strips_of(pair.grid)) for pairs in predictions.values() for pair in pairs)
     steps, scored = iter(range(1, total + 1)), []
     for name, pairs in predictions.items():
         cells = cell_grids([pair.grid for pair in pairs], block_size)
         counts = tally(
-            pairs, cells, breakdown, scheme, min_area, lambda: show("Counting", next(steps), total)
+            pairs, cells, breakdown, scheme, min_area, lambda: show("Counting", next(steps), total), cluster
         )
         _check_overlap(name, pairs, counts, breakdown)
         scored.append(_scored(name, counts, breakdown))

@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from geoseg.arrays import Array
-from geoseg.evaluation.runs import components, neighbours, sum_by
+from geoseg.connectivity import components, neighbours
+from geoseg.evaluation.runs import sum_by
 from geoseg.schemes import Scheme
 
 COLUMNS = ("damaged", "missed", "flagged", "flagged_wrongly")

@@ -1,8 +1,6 @@
 """Runs of pixels along rows, given by flat positions. Class maps have far fewer runs than pixels."""
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from geoseg.arrays import Array, Box, expand
 from geoseg.io.placement import polygon_runs
@@ -18,21 +16,6 @@ def runs_within(spans: Array, starts: Array) -> Array:
     """The indexes of the runs that start within `spans`."""
     first, last = np.searchsorted(starts, spans).T
     return expand(first, last)[1]
-
-
-def neighbours(starts: Array, stops: Array, width: int) -> tuple[Array, Array]:
-    """The pairs of runs that share an edge. Runs are in order, and each lies in one row."""
-    beside = np.flatnonzero((stops[:-1] == starts[1:]) & (starts[1:] % width > 0))
-    below, above = expand(
-        np.searchsorted(stops, starts - width, "right"), np.searchsorted(starts, stops - width)
-    )
-    return np.concatenate([beside, above]), np.concatenate([beside + 1, below])
-
-
-def components(count: int, first: Array, second: Array) -> Array:
-    """A number for each of `count` things, shared by those that the pairs link."""
-    links = coo_array((np.ones(len(first), bool), (first, second)), shape=(count, count))
-    return np.asarray(connected_components(links, directed=False)[1], np.int64)
 
 
 def sum_by(weights: Array, *keys: Array) -> Array:

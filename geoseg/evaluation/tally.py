@@ -3,15 +3,17 @@
 import math
 import os
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import chain
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from geoseg.arrays import Array, Box
-from geoseg.evaluation.counting import Unit, count_strip
+from geoseg.cluster import Cluster
+from geoseg.evaluation.counting import StripCounts, Unit, count_strip
 from geoseg.evaluation.objects import COLUMNS, Fragments, building_errors
 from geoseg.evaluation.pairs import Pair
 from geoseg.evaluation.zones import Breakdown
@@ -20,7 +22,7 @@ from geoseg.schemes import Scheme
 from geoseg.threads import in_order
 
 _STRIP_ROWS, _STRIP_PIXELS = 512, 2**22
-_MAX_THREADS = 4
+_MAX_THREADS, _STRIPS_PER_TASK = 4, 16
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,7 @@ def tally(
     scheme: Scheme,
     min_area: float | None,
     advance: Callable[[], None],
+    cluster: Cluster | None = None,
 ) -> Tally:
     """With `min_area` None, buildings are not counted."""
     units: list[Unit] = []
@@ -72,11 +75,10 @@ def tally(
         features = breakdown.features_on(pair.grid, number)
         own: dict[Unit, int] = {}
         fragments: list[Fragments] = []
-        tasks = (
-            partial(count_strip, pair, box, own_cells, features, scheme, min_pixels)
-            for box in strips_of(pair.grid)
+        count = partial(
+            count_strip, pair, cells=own_cells, features=features, scheme=scheme, min_pixels=min_pixels
         )
-        for strip in in_order(tasks, min(_MAX_THREADS, os.cpu_count() or 1), ahead=2):
+        for strip in _counted(count, strips_of(pair.grid), cluster):
             numbers = np.array([own.setdefault(unit, len(own)) for unit in strip.units])
             strip.pixels[:, 0] = len(units) + numbers[strip.pixels[:, 0]]
             pixels.append(strip.pixels)
@@ -101,3 +103,18 @@ def tally(
         np.concatenate(buildings).reshape(-1, len(COLUMNS)) if buildings else None,
         cells,
     )
+
+
+def _counted(
+    count: Callable[[Box], StripCounts], strips: list[Box], cluster: Cluster | None
+) -> Iterator[StripCounts]:
+    if cluster is None:
+        return in_order(
+            (partial(count, box) for box in strips), min(_MAX_THREADS, os.cpu_count() or 1), ahead=2
+        )
+    batches = (strips[start : start + _STRIPS_PER_TASK] for start in range(0, len(strips), _STRIPS_PER_TASK))
+    return chain.from_iterable(cluster.in_order(_count_all, count, batches))
+
+
+def _count_all(count: Callable[[Box], StripCounts], strips: list[Box]) -> list[StripCounts]:
+    return list(map(count, strips))

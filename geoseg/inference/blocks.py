@@ -7,25 +7,16 @@ import numpy as np
 import shapely
 
 from geoseg.arrays import Array, Box
-from geoseg.buildings.evidence import Cells, Evidence
+from geoseg.buildings.evidence import Cells
 from geoseg.buildings.pieces import Piece, find_pieces
-from geoseg.buildings.splitting import Splitter
 from geoseg.inference.handover import Handover
+from geoseg.inference.job import Job
 from geoseg.inference.plan import Block
 from geoseg.inference.regrid import class_strips
 from geoseg.inference.stitching import Stitched, gather_patches, stitch
 from geoseg.inference.windows import Preview, WindowScorer
 from geoseg.io.placement import burn
-from geoseg.models.model import Model
 from geoseg.schemes import NODATA
-
-
-class Extras(NamedTuple):
-    """The area of interest in the model's pixels, and what to do about buildings."""
-
-    within: Array | None
-    splitter: Splitter | None
-    evidence: Evidence | None
 
 
 class ClassRuns(NamedTuple):
@@ -48,10 +39,8 @@ class BlockResult:
     cells: Cells | None = None
 
 
-def predict_block(
-    block: Block, scorer: WindowScorer, model: Model, handover: Handover | None, extras: Extras
-) -> BlockResult:
-    patches = gather_patches(block, scorer, handover)
+def predict_block(block: Block, job: Job, scorer: WindowScorer, handover: Handover) -> BlockResult:
+    model, patches = job.model, gather_patches(block, scorer, handover)
     if not patches:
         return BlockResult(block)
     stitched = stitch(block.extent, patches, scorer.runtime, model)
@@ -63,20 +52,22 @@ def predict_block(
     for channel in grades:
         is_building |= stitched.winners[own] == channel
     cells = None
-    if extras.evidence:
-        cells = extras.evidence.sample(box, valid, lambda part: stitched.probabilities_in(own, part)[grades])
-    if extras.within is not None:
-        is_building &= burn(extras.within, box) > 0
+    if job.evidence:
+        cells = job.evidence.sample(box, valid, lambda part: stitched.probabilities_in(own, part)[grades])
+    if job.within is not None:
+        is_building &= burn(job.within, box) > 0
 
     def grade_scores(rows: Array, columns: Array) -> Array:
         return stitched.probabilities_at(rows + down, columns + right)[grades]
 
-    pieces = find_pieces(is_building & valid, box, grade_scores, extras.splitter)
-    return BlockResult(block, _class_runs(stitched, box, scorer), pieces, previews, cells)
+    pieces = find_pieces(is_building & valid, box, grade_scores, job.splitter)
+    return BlockResult(block, _class_runs(stitched, box, scorer, job.within), pieces, previews, cells)
 
 
-def _class_runs(stitched: Stitched, block: Box, scorer: WindowScorer) -> list[ClassRuns]:
-    scheme, source, within = stitched.model.scheme, scorer.reader.imagery.grid, scorer.within
+def _class_runs(
+    stitched: Stitched, block: Box, scorer: WindowScorer, within: Array | None
+) -> list[ClassRuns]:
+    scheme, source = stitched.model.scheme, scorer.reader.imagery.grid
     ids = np.full(NODATA + 1, NODATA, np.uint8)
     ids[: len(scheme.ids)] = scheme.ids
     if within is not None:

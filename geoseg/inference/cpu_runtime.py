@@ -1,7 +1,7 @@
 """Running ONNX graphs on the CPU with OpenVINO."""
 
+import threading
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
 from queue import SimpleQueue
 from typing import Any
 
@@ -9,51 +9,48 @@ import numpy as np
 
 from geoseg.arrays import Array
 from geoseg.errors import InputError
-from geoseg.inference.quiet_openvino import ov
-from geoseg.inference.upconv import fuse_upsampling
+from geoseg.inference.compiling import compiled_network, core, has_bfloat16
+from geoseg.inference.runtime import Engine
 from geoseg.models.cache import graph_path
 from geoseg.models.model import Model
 
 # Windows side by side beat threads inside one window, but each needs its own working memory.
-_MAX_STREAMS = 4
+_MAX_STREAMS, _KEPT_SHAPES = 4, 2
 
 
 class CpuRuntime:
-    device = "cpu"
-    windows_per_side = 1
-
-    def __init__(self, model: Model) -> None:
-        self._model, self._path = model, graph_path(model)
-        self._core = ov.Core()
-        try:
-            self._graph = self._core.read_model(self._path)
-        except RuntimeError as error:
-            raise InputError(f"{self._path}: cannot be loaded: {_reason(error)}") from error
-        self._requests_for = lru_cache(maxsize=2)(self._compile)
+    def __init__(self, model: Model, precision: str = "auto") -> None:
+        self._model, self.engine = model, Engine("cpu", _precision(model, precision), windows_per_side=1)
+        self._requests: dict[tuple[int, ...], SimpleQueue[Any]] = {}
+        self._streams: dict[tuple[int, int], int] = {}
+        self._compiling = threading.Lock()
 
     def prepare(self, window_shape: tuple[int, int], window_count: int) -> int:
-        _, cores = self._core.get_property("CPU", "RANGE_FOR_STREAMS")
-        streams: int = min(cores, window_count, _MAX_STREAMS)
-        try:
-            self._idle = self._requests_for(window_shape, streams)
-        except RuntimeError as error:
-            size = f"{window_shape[0]} x {window_shape[1]} px"
-            raise InputError(f"{self._path}: does not run on windows of {size}: {_reason(error)}") from error
+        _, cores = core().get_property("CPU", "RANGE_FOR_STREAMS")
+        streams: int = min(cores, max(1, window_count), _MAX_STREAMS)
+        with self._compiling:
+            if self._streams.get(window_shape, 0) < streams:
+                # Tiles of many sizes would otherwise fill the memory with networks.
+                for shape in list(self._streams)[:-_KEPT_SHAPES]:
+                    del self._requests[shape], self._streams[shape]
+                self._requests[window_shape] = self._compile(window_shape, streams)
+                self._streams[window_shape] = streams
         # One more than the network uses, to read and trace meanwhile.
         return streams + 1
 
     def run(self, windows: Sequence[Array]) -> Iterator[Array]:
         for window in windows:
-            request = self._idle.get()
+            idle = self._requests[window.shape[1:]]
+            request = idle.get()
             try:
                 request.get_input_tensor().data[0] = window
                 request.infer(share_outputs=True)
                 yield request.get_output_tensor(0).data.reshape(-1, *window.shape[1:])
             finally:
-                self._idle.put(request)
+                idle.put(request)
 
-    def zeros(self, shape: tuple[int, ...]) -> Array:
-        return np.zeros(shape, np.float32)
+    def empty(self, shape: tuple[int, ...]) -> Array:
+        return np.empty(shape, np.float32)
 
     def to_device(self, array: Array) -> Array:
         return array
@@ -70,20 +67,13 @@ class CpuRuntime:
         return winners, bool(np.isfinite(best).all())
 
     def _compile(self, window_shape: tuple[int, int], streams: int) -> SimpleQueue[Any]:
-        model, graph = self._model, self._graph.clone()
-        graph.reshape([1, len(model.bands), *window_shape])
-        fuse_upsampling(graph)
-        steps = ov.preprocess.PrePostProcessor(graph)
-        steps.input().tensor().set_element_type(ov.Type.u8).set_layout(ov.Layout("NCHW"))
-        normalise = steps.input().preprocess().convert_element_type(ov.Type.f32)
-        normalise.mean([255 * value for value in model.mean]).scale([255 * value for value in model.std])
-        steps.output(0).tensor().set_element_type(ov.Type.f32)
-        # Left alone, OpenVINO drops to 16 bits on some processors, and results would differ between them.
-        settings = {"NUM_STREAMS": streams, "INFERENCE_PRECISION_HINT": "f32", "ENABLE_CPU_PINNING": False}
-        compiled = self._core.compile_model(steps.build(), "CPU", settings)
+        model = self._model
+        compiled = compiled_network(model, window_shape, self.engine.precision, streams)
         shape, expected = tuple(compiled.output(0).shape), (1, model.output_channels, *window_shape)
         if shape[-2:] != window_shape or np.prod(shape) != np.prod(expected):
-            raise InputError(f"{self._path}: its output has the shape {shape}, where {expected} is needed")
+            raise InputError(
+                f"{graph_path(model)}: its output has the shape {shape}, where {expected} is needed"
+            )
         requests: SimpleQueue[Any] = SimpleQueue()
         # A spare one, so that the network goes on while a thread copies scores out.
         for _ in range(streams + 1):
@@ -91,6 +81,8 @@ class CpuRuntime:
         return requests
 
 
-def _reason(error: RuntimeError) -> str:
-    """OpenVINO's last line; those before it are its own source locations."""
-    return str(error).strip().splitlines()[-1]
+def _precision(model: Model, wanted: str) -> str:
+    """Nothing is known of how another tool's ONNX graph bears rounding, so it stays in float32."""
+    if wanted == "float32" or model.weights is None:
+        return "float32"
+    return "int8" if model.int8 else "bfloat16" if has_bfloat16() else "float32"

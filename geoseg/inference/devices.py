@@ -5,7 +5,7 @@ import logging
 import platform
 import sys
 
-from geoseg.defaults import DEVICES
+from geoseg.defaults import DEVICES, PRECISIONS
 from geoseg.errors import InputError
 from geoseg.inference.runtime import Runtime
 from geoseg.models.model import Model
@@ -16,14 +16,16 @@ logger = logging.getLogger(__name__)
 _GPU_WORTHY_PIXELS = 16_000_000
 
 
-def check_device(device: str, model: Model) -> None:
+def check_device(device: str, precision: str, model: Model) -> None:
+    if precision not in PRECISIONS:
+        raise InputError(f"--precision must be one of {', '.join(PRECISIONS)}, not {precision}")
     if device not in DEVICES:
         raise InputError(f"--device must be one of {', '.join(DEVICES)}, not {device}")
     if device in ("cuda", "mps") and model.weights is None:
         raise InputError(f"--device {device}: an ONNX file runs on the CPU only")
 
 
-def choose_device(device: str, model: Model, pixels: int) -> str:
+def choose_device(device: str, model: Model, pixels: float) -> str:
     """Resolve `auto` for a job of `pixels` at the model's resolution."""
     if device != "auto":
         return device
@@ -40,17 +42,22 @@ def choose_device(device: str, model: Model, pixels: int) -> str:
     return "cpu"
 
 
-def open_runtime(model: Model, device: str) -> Runtime:
+def open_runtime(model: Model, device: str, precision: str = "auto", rank: int | None = None) -> Runtime:
+    """Processes that share a computer take its GPUs in the order of their `rank`."""
     if device == "cpu":
         from geoseg.inference.cpu_runtime import CpuRuntime
 
-        return CpuRuntime(model)
+        return CpuRuntime(model, precision)
+    import torch
+
     from geoseg.inference.torch_runtime import TorchRuntime, is_available
     from geoseg.models.networks import load_network
 
     if not is_available(device):
         raise InputError(f"--device {device}: torch finds no such device here. Use --device cpu.")
-    return TorchRuntime(load_network(model), model, device)
+    if device == "cuda" and rank is not None:
+        device = f"cuda:{rank % torch.cuda.device_count()}"
+    return TorchRuntime(load_network(model), model, device, half=precision != "float32")
 
 
 def gpu_present() -> str | None:

@@ -6,18 +6,20 @@ from concurrent.futures import Future
 from geoseg.inference.plan import Block, Index, Plan
 from geoseg.inference.windows import Patch
 
-MAX_BYTES = 256 * 2**20
+MAX_BYTES = 384 * 2**20
 
 
 class Handover:
     """Saves running a window again for its neighbours. Results are the same without it.
 
-    Blocks must start in reading order, since each waits for those before it. A scene too wide for
-    its row of borders to fit in `max_bytes` hands scores over only within a row of blocks.
+    The blocks that it `includes` must start in reading order, since each waits for those before it.
+    A scene too wide for its row of borders to fit in `max_bytes` hands scores over only within rows.
     """
 
-    def __init__(self, plan: Plan, channels: int, max_bytes: int = MAX_BYTES) -> None:
-        self._plan = plan
+    def __init__(
+        self, plan: Plan, channels: int, includes: Callable[[Index], bool], max_bytes: int = MAX_BYTES
+    ) -> None:
+        self._plan, self._includes = plan, includes
         self._across_rows = plan.columns.cuts[-1] * (plan.rows.ramp + 1) * channels * 4 <= max_bytes
         self._slots: dict[tuple[Index, Index], Future[list[Patch]]] = {}
 
@@ -50,5 +52,7 @@ class Handover:
 
     def _slot(self, earlier: Block, later: Block) -> Future[list[Patch]] | None:
         if earlier.index[0] != later.index[0] and not self._across_rows:
+            return None
+        if not (self._includes(earlier.index) and self._includes(later.index)):
             return None
         return self._slots.setdefault((earlier.index, later.index), Future())

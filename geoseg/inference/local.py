@@ -1,32 +1,46 @@
-"""Running a scene's blocks on this computer's threads."""
+"""Running blocks on this computer's threads."""
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator, Iterable
 from contextlib import closing
-from dataclasses import replace
 from functools import partial
+from typing import Protocol
 
-from geoseg.inference.blocks import BlockResult, Extras, predict_block
+from geoseg.inference.blocks import BlockResult, predict_block
 from geoseg.inference.handover import Handover
-from geoseg.inference.plan import Plan
-from geoseg.inference.runtime import Runtime
+from geoseg.inference.job import Job
+from geoseg.inference.plan import Block, Index
+from geoseg.inference.runtime import Engine, Runtime
 from geoseg.inference.windows import WindowScorer
-from geoseg.io.grid import Grid
-from geoseg.io.imagery import Picture
-from geoseg.models.model import Model
 from geoseg.threads import in_order
 
 # Enough to keep the network busy while the caller writes a row of buildings.
-_BLOCKS_AHEAD_PER_THREAD = 4
+_BLOCKS_AHEAD_PER_THREAD = 8
+
+
+class Executor(Protocol):
+    @property
+    def engine(self) -> Engine: ...
+
+    def run(self, job: Job, after: Index) -> Generator[BlockResult, None, None]:
+        """The results of the blocks after an index, in reading order."""
+
+
+class LocalExecutor:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime, self.engine = runtime, runtime.engine
+
+    def run(self, job: Job, after: Index) -> Generator[BlockResult, None, None]:
+        blocks = (block for block in job.plan.blocks() if block.index > after)
+        return run_blocks(job, self._runtime, blocks, lambda index: index > after)
 
 
 def run_blocks(
-    imagery: Picture, grid: Grid, plan: Plan, model: Model, runtime: Runtime, extras: Extras
+    job: Job, runtime: Runtime, blocks: Iterable[Block], includes: Callable[[Index], bool]
 ) -> Generator[BlockResult, None, None]:
-    """Each block's result in reading order, computed a bounded way ahead of the caller."""
-    plan = replace(plan, windows_per_side=runtime.windows_per_side)
-    threads = runtime.prepare(plan.window_shape, plan.window_count)
-    handover = Handover(plan, model.output_channels)
-    with closing(imagery.reader()) as reader:
-        scorer = WindowScorer(reader, grid, plan, runtime, extras.within)
-        tasks = (partial(predict_block, block, scorer, model, handover, extras) for block in plan.blocks())
+    """Each result in turn, computed a bounded way ahead. `includes` tells which blocks are in `blocks`."""
+    threads = runtime.prepare(job.plan.window_shape, job.plan.window_count)
+    handover = Handover(job.plan, job.model.output_channels, includes)
+    with closing(job.imagery.reader()) as reader:
+        scorer = WindowScorer(reader, job.grid, job.plan, runtime)
+        tasks = (partial(predict_block, block, job, scorer, handover) for block in blocks)
         yield from in_order(tasks, threads, _BLOCKS_AHEAD_PER_THREAD)

@@ -9,7 +9,7 @@ lacks are the trailing ramps of the blocks above it and to its left.
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import pairwise, product
+from itertools import compress, pairwise, product
 
 import numpy as np
 
@@ -45,21 +45,16 @@ class Axis:
     def span(self, index: int) -> tuple[int, int]:
         return self.cuts[index], min(self.cuts[index + 1] + self.ramp, self.cuts[-1])
 
-    def weights(self, index: int) -> Array:
-        """Weights over the span. At every pixel, those of all windows sum to one."""
-        start, stop = self.span(index)
-        weights = np.ones(stop - start, np.float32)
-        rising = (np.arange(self.ramp) + 0.5) / max(1, self.ramp)
-        if index > 0:
-            weights[: self.ramp] = rising
-        if index < len(self.starts) - 1:
-            weights[len(weights) - self.ramp :] = 1 - rising
-        return weights
+    def ramps(self, index: int) -> list[tuple[slice, Array]]:
+        """The parts of the span that fade, with their weights. At each pixel, all windows' sum to one."""
+        rising = ((np.arange(self.ramp) + 0.5) / max(1, self.ramp)).astype(np.float32)
+        ends = (slice(self.ramp), rising), (slice(-self.ramp, None), 1 - rising)
+        return list(compress(ends, (index > 0, index < len(self.starts) - 1))) if self.ramp else []
 
 
 @dataclass(frozen=True)
 class Block:
-    """`box` is what the block decides. `extent` adds the row and column before it, for interpolation."""
+    """`box` is what the block decides, and `extent` that with the pixels that interpolation needs."""
 
     index: Index
     windows: tuple[Index, ...]
@@ -67,14 +62,17 @@ class Block:
 
     @property
     def extent(self) -> Box:
-        return self.box._replace(top=max(0, self.box.top - 1), left=max(0, self.box.left - 1))
+        return with_pixels_before(self.box)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Plan:
+    """`wanted` has a flag for each window, or is None if all are."""
+
     rows: Axis
     columns: Axis
     windows_per_side: int = 1
+    wanted: Array | None = None
 
     @classmethod
     def of(cls, grid: Grid, model: Model) -> "Plan":
@@ -87,8 +85,12 @@ class Plan:
         return self.rows.window, self.columns.window
 
     @property
+    def window_counts(self) -> tuple[int, int]:
+        return len(self.rows.starts), len(self.columns.starts)
+
+    @property
     def window_count(self) -> int:
-        return len(self.rows.starts) * len(self.columns.starts)
+        return math.prod(self.window_counts) if self.wanted is None else int(self.wanted.sum())
 
     def reads(self, window: Index) -> Box:
         """The pixels that a window sees. Only a scene smaller than a window does not fill it."""
@@ -97,25 +99,33 @@ class Plan:
     def span(self, window: Index) -> Box:
         return _box(self.rows.span(window[0]), self.columns.span(window[1]))
 
-    def weights(self, window: Index) -> Array:
-        return np.outer(self.rows.weights(window[0]), self.columns.weights(window[1]))
-
     def blocks(self) -> Iterator[Block]:
-        """All blocks, in reading order."""
-        rows, columns = self._block_counts
-        return map(self._block, product(range(rows), range(columns)))
+        """In reading order: the blocks that a wanted window reaches, and the last of each row."""
+        reached = np.ones(self.window_counts, bool) if self.wanted is None else self.wanted.copy()
+        reached[1:] |= reached[:-1]
+        reached[:, 1:] |= reached[:, :-1]
+        reached[:, -1] = True
+        for row, start in enumerate(range(0, len(reached), self.windows_per_side)):
+            columns = np.flatnonzero(reached[start : start + self.windows_per_side].any(axis=0))
+            for column in dict.fromkeys((columns // self.windows_per_side).tolist()):
+                yield self.block((row, column))
 
     def neighbours(self, block: Block, step: int) -> list[Block]:
         """The blocks that `block` takes scores from (`step` -1), or gives scores to (`step` 1)."""
         (row, column), (rows, columns) = block.index, self._block_counts
         indexes = (row + step, column + step), (row + step, column), (row, column + step)
-        return [self._block((r, c)) for r, c in indexes if 0 <= r < rows and 0 <= c < columns]
+        others = [self.block((r, c)) for r, c in indexes if 0 <= r < rows and 0 <= c < columns]
+        pairs = ((other, block) if step < 0 else (block, other) for other in others)
+        return list(compress(others, (self.windows_reaching(*pair) for pair in pairs)))
+
+    def windows_reaching(self, earlier: Block, later: Block) -> list[Index]:
+        return [window for window in earlier.windows if self.span(window).overlap(later.extent)]
 
     @property
     def _block_counts(self) -> list[int]:
         return [math.ceil(len(axis.starts) / self.windows_per_side) for axis in (self.rows, self.columns)]
 
-    def _block(self, index: Index) -> Block:
+    def block(self, index: Index) -> Block:
         side = self.windows_per_side
         rows = range(len(self.rows.starts))[index[0] * side : (index[0] + 1) * side]
         columns = range(len(self.columns.starts))[index[1] * side : (index[1] + 1) * side]
@@ -123,7 +133,12 @@ class Plan:
         box = Box(
             row_cuts[rows.start], column_cuts[columns.start], row_cuts[rows.stop], column_cuts[columns.stop]
         )
-        return Block(index, tuple(product(rows, columns)), box)
+        windows = (window for window in product(rows, columns) if self.wanted is None or self.wanted[window])
+        return Block(index, tuple(windows), box)
+
+
+def with_pixels_before(box: Box) -> Box:
+    return box._replace(top=max(0, box.top - 1), left=max(0, box.left - 1))
 
 
 def _box(rows: tuple[int, int], columns: tuple[int, int]) -> Box:

@@ -1,7 +1,7 @@
 """What the rest of inference needs from whatever runs the network."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from geoseg.arrays import Array
 
@@ -9,9 +9,16 @@ from geoseg.arrays import Array
 DeviceArray = Any
 
 
-class Runtime(Protocol):
+class Engine(NamedTuple):
+    """Where and in what numbers a network runs, and the side of the blocks that suit it."""
+
     device: str
+    precision: str
     windows_per_side: int
+
+
+class Runtime(Protocol):
+    engine: Engine
 
     def prepare(self, window_shape: tuple[int, int], window_count: int) -> int:
         """Get ready for a scene. Returns how many threads should feed this runtime."""
@@ -19,7 +26,7 @@ class Runtime(Protocol):
     def run(self, windows: Sequence[Array]) -> Iterator[DeviceArray]:
         """Scores (channels, rows, columns) for uint8 windows, each valid until the next is taken."""
 
-    def zeros(self, shape: tuple[int, ...]) -> DeviceArray: ...
+    def empty(self, shape: tuple[int, ...]) -> DeviceArray: ...
 
     def to_device(self, array: Array) -> DeviceArray: ...
 

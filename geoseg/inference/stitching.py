@@ -47,30 +47,31 @@ class Stitched:
         return scores
 
 
-def gather_patches(block: Block, scorer: WindowScorer, handover: Handover | None) -> list[Patch]:
+def gather_patches(block: Block, scorer: WindowScorer, handover: Handover) -> list[Patch]:
     """The patches of every window that reaches into the block."""
-    patches = handover.give(block, scorer.score) if handover else scorer.score(block.windows)
+    patches = handover.give(block, scorer.score)
     for earlier in scorer.plan.neighbours(block, -1):
-        given = handover.take(earlier, block) if handover else None
-        if given is None:
-            given = scorer.score([w for w in earlier.windows if scorer.plan.span(w).overlap(block.extent)])
-        patches += given
+        given = handover.take(earlier, block)
+        patches += scorer.score(scorer.plan.windows_reaching(earlier, block)) if given is None else given
     return patches
 
 
 def stitch(box: Box, patches: list[Patch], runtime: Runtime, model: Model) -> Stitched:
-    scores = runtime.zeros((len(model.scheme.classes), *box.shape))
-    valid = np.zeros(box.shape, bool)
-    if model.threshold is not None:
-        scores[0] = model.threshold
+    """The result is right within `box`, and may reach beyond it. The patches are used up."""
     # Always in the same order, so that rounding does not depend on the block size.
-    for patch in sorted(patches, key=lambda patch: patch.window):
+    patches = sorted(patches, key=lambda patch: patch.window, reverse=True)
+    if model.threshold is None and patches[0].box.overlap(box) == box:
+        _, box, scores, valid, _ = patches.pop(0)
+    else:
+        scores, valid = runtime.empty((len(model.scheme.classes), *box.shape)), np.zeros(box.shape, bool)
+        scores[0], scores[1:] = model.threshold or 0, 0
+    for patch in patches:
         if shared := patch.box.overlap(box):
             here, there = shared.within(box), shared.within(patch.box)
             scores[-model.output_channels :][here] += patch.scores[there]
-            valid[here] = True if patch.valid is None else patch.valid[there]
+            valid[here] |= patch.valid[there]
     winners, finite = runtime.argmax(scores)
     if not finite:
-        advice = "" if runtime.device == "cpu" else " It may overflow in half precision: try --device cpu."
+        advice = "" if runtime.engine.precision == "float32" else " It may overflow: try --precision float32."
         raise GeosegError(f"the model '{model.name}' gave scores that are not numbers.{advice}")
     return Stitched(box, winners, valid, scores, runtime, model)

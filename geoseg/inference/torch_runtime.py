@@ -1,6 +1,7 @@
 """Running networks on a GPU with torch."""
 
 import logging
+import os
 import threading
 from collections.abc import Iterator, Sequence
 
@@ -9,10 +10,13 @@ import torch
 
 from geoseg.arrays import Array
 from geoseg.errors import GeosegError
+from geoseg.inference.runtime import Engine
 from geoseg.models.layers import normalise
 from geoseg.models.model import Model
 
 logger = logging.getLogger(__name__)
+
+_WINDOWS_PER_SIDE, _WINDOWS_THAT_REPAY_TUNING = 4, 20_000
 
 
 def is_available(device: str) -> bool:
@@ -22,31 +26,43 @@ def is_available(device: str) -> bool:
 class TorchRuntime:
     """Batches in half precision and channels-last. Scores stay on the device, in float32."""
 
-    windows_per_side = 4
-
     def __init__(self, network: torch.nn.Module, model: Model, device: str, half: bool = True) -> None:
-        self.device, self.batch_size = device, self.windows_per_side**2
-        self._dtype = torch.float16 if half else torch.float32
+        self._device = torch.device(device)
+        self.engine = Engine(self._device.type, "float16" if half else "float32", _WINDOWS_PER_SIDE)
+        self.batch_size, self._dtype = _WINDOWS_PER_SIDE**2, torch.float16 if half else torch.float32
         self._network = network.to(device, self._dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._model = model
         self._turn = threading.Lock()
 
     def prepare(self, window_shape: tuple[int, int], window_count: int) -> int:
-        return 4
+        # Trying cuDNN's algorithms takes seconds for each size of batch.
+        torch.backends.cudnn.benchmark = window_count >= _WINDOWS_THAT_REPAY_TUNING
+        # Decoding, tracing and coding run on these beside the device. Each holds a block of scores there.
+        return min(8, max(3, os.cpu_count() or 1))
 
     def run(self, windows: Sequence[Array]) -> Iterator[torch.Tensor]:
         done = 0
         while done < len(windows):
+            batch = self._stacked(windows[done : done + self.batch_size])
             with self._turn:
-                scores = self._try_batch(windows[done : done + self.batch_size])
+                scores = self._try_batch(batch)
             done += len(scores)
-            yield from (window.float() for window in scores)
+            yield from scores
 
-    def _try_batch(self, windows: Sequence[Array]) -> Sequence[torch.Tensor]:
+    def _stacked(self, windows: Sequence[Array]) -> torch.Tensor:
+        """In pinned memory, from which the device copies while it computes."""
+        pinned = self._device.type == "cuda"
+        batch = torch.empty((len(windows), *windows[0].shape), dtype=torch.uint8, pin_memory=pinned)
+        np.stack(windows, out=batch.numpy())
+        return batch
+
+    def _try_batch(self, windows: torch.Tensor) -> Sequence[torch.Tensor]:
         """The windows' scores, or none after lowering the batch size."""
         try:
             with torch.no_grad():
-                pixels = normalise(self.to_device(np.stack(windows)) / 255, self._model)
+                pixels = normalise(
+                    windows.to(self._device, non_blocking=self._device.type == "cuda") / 255, self._model
+                )
                 scores: torch.Tensor = self._network(pixels.to(self._dtype))
                 return scores.unbind()
         except RuntimeError as error:
@@ -61,11 +77,11 @@ class TorchRuntime:
         logger.info("The GPU ran out of memory. Going on with batches of %d.", self.batch_size)
         return []
 
-    def zeros(self, shape: tuple[int, ...]) -> torch.Tensor:
-        return torch.zeros(shape, device=self.device)
+    def empty(self, shape: tuple[int, ...]) -> torch.Tensor:
+        return torch.empty(shape, device=self._device)
 
     def to_device(self, array: Array) -> torch.Tensor:
-        return torch.from_numpy(array).to(self.device)
+        return torch.from_numpy(array).to(self._device)
 
     def to_host(self, array: torch.Tensor) -> Array:
         return array.cpu().numpy()

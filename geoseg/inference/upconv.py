@@ -23,7 +23,7 @@ def fuse_upsampling(graph: Any) -> int:
     for node in graph.get_ordered_ops():
         if node.get_type_name() != "Convolution" or not _PLAIN_3X3.items() <= node.get_attributes().items():
             continue
-        source, weights = node.input_value(0), _constant(node.input_value(1).get_node())
+        source, weights = node.input_value(0), constant_of(node.input_value(1).get_node())
         joins_channels = source.get_node().get_type_name() == "Concat" and source.get_node().get_axis() == 1
         doubled, *skips = source.get_node().input_values() if joins_channels else [source]
         if weights is None or weights.shape[2:] != (3, 3) or not _repeats_pixels(doubled.get_node()):
@@ -40,10 +40,11 @@ def fuse_upsampling(graph: Any) -> int:
     return fused
 
 
-def _constant(node: Any) -> Array | None:
+def constant_of(node: Any) -> Array | None:
+    """Float32 weights in their stored shape, or None if they are computed."""
     if node.get_element_type() != ov.Type.f32:
         return None
-    if node.get_type_name() == "Convert":
+    while node.get_type_name() in ("Convert", "Reshape"):
         node = node.input_value(0).get_node()
     return np.asarray(node.get_data(), np.float32) if node.get_type_name() == "Constant" else None
 

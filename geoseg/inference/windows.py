@@ -5,15 +5,13 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-import shapely
 
 from geoseg.arrays import Array, Box
 from geoseg.buildings.census import overview_step
-from geoseg.inference.plan import Index, Plan
+from geoseg.inference.plan import Index, Plan, with_pixels_before
 from geoseg.inference.runtime import DeviceArray, Runtime
 from geoseg.io.grid import Grid
 from geoseg.io.imagery import Reader
-from geoseg.io.placement import box_around, corners_on, outline
 from geoseg.io.resample import fill_missing, read_resampled
 
 # A box of a report's overview, and the imagery there.
@@ -21,35 +19,31 @@ Preview = tuple[Box, Array]
 
 
 class Patch(NamedTuple):
-    """One window's weighted scores over `box`, and where it has data (None if everywhere)."""
+    """One window's weighted scores over `box`, and where it has data."""
 
     window: Index
     box: Box
     scores: DeviceArray
-    valid: Array | None
+    valid: Array
     preview: Preview | None = None
 
     def cut(self, box: Box) -> "Patch":
         """A copy of the part in `box`, which lets the rest be freed."""
         part = box.within(self.box)
-        valid = None if self.valid is None else self.valid[part].copy()
-        return Patch(self.window, box, self.scores[part] * 1, valid)
+        return Patch(self.window, box, self.scores[part] * 1, self.valid[part].copy())
 
 
 @dataclass(frozen=True)
 class WindowScorer:
-    """`within` is the area of interest, in the pixels of `grid`."""
-
     reader: Reader
     grid: Grid
     plan: Plan
     runtime: Runtime
-    within: Array | None
 
     def score(self, windows: Sequence[Index]) -> list[Patch]:
         """Patches for the windows that have data."""
         inputs, found = [], []
-        for window in filter(self._is_wanted, windows):
+        for window in windows:
             box, span = self.plan.reads(window), self.plan.span(window)
             pixels, coverage = read_resampled(self.reader, self.grid, box)
             valid = None
@@ -60,20 +54,24 @@ class WindowScorer:
             found.append((window, valid, self._preview(span, pixels[span.within(box)], valid)))
             padding = [(0, side - size) for side, size in zip(self.plan.window_shape, box.shape, strict=True)]
             inputs.append(pixels if box.shape == self.plan.window_shape else _mirrored(pixels, padding))
-        patches = []
-        for scores, (window, valid, preview) in zip(self.runtime.run(inputs), found, strict=True):
-            span, weights = self.plan.span(window), self.runtime.to_device(self.plan.weights(window))
-            patches.append(
-                Patch(window, span, scores[span.within(self.plan.reads(window))] * weights, valid, preview)
-            )
-        return patches
+        return [
+            self._patch(scores, *about) for scores, about in zip(self.runtime.run(inputs), found, strict=True)
+        ]
 
-    def _is_wanted(self, window: Index) -> bool:
-        # With the pixels that interpolation reaches.
-        span, source = self.plan.span(window).grown(2), self.reader.imagery.grid
-        if self.within is not None and not shapely.intersects(self.within, outline(span)).any():
-            return False
-        return self.reader.touches(box_around(corners_on(self.grid, span, source), source.box))
+    def _patch(self, scores: DeviceArray, window: Index, valid: Array | None, preview: Preview) -> Patch:
+        """With an empty row and column before the span, so that a block can be stitched in place."""
+        span = self.plan.span(window)
+        box = with_pixels_before(span)
+        weighted, has_data = self.runtime.empty((len(scores), *box.shape)), np.zeros(box.shape, bool)
+        weighted[:, 0], weighted[:, :, 0] = 0, 0
+        weighted[span.within(box)] = scores[span.within(self.plan.reads(window))]
+        has_data[span.within(box)] = True if valid is None else valid
+        own = weighted[span.within(box)]
+        for rows, weights in self.plan.rows.ramps(window[0]):
+            own[:, rows] *= self.runtime.to_device(weights[:, None])
+        for columns, weights in self.plan.columns.ramps(window[1]):
+            own[:, :, columns] *= self.runtime.to_device(weights)
+        return Patch(window, box, weighted, has_data, preview)
 
     def _preview(self, span: Box, pixels: Array, valid: Array | None) -> Preview:
         box, part = span.sampled(overview_step(self.grid.box))

@@ -92,6 +92,10 @@ class Validity:
     def needs_values(self) -> bool:
         return self.nodata is not None or self.may_be_nan
 
+    @property
+    def is_complete(self) -> bool:
+        return not (self.needs_values or self.alpha_band or self.mask_band or self.blocks)
+
     def read(self, dataset: Dataset, box: Box, values: Array | None) -> Array | None:
         """True where `box` has data, or None if it all does. `values` is needed if `needs_values`."""
         masks = []

@@ -19,6 +19,7 @@ from geoseg.version import __version__
 FORMAT_VERSION = 1
 _FORMAT_TAG = "GEOSEG_FORMAT"
 _SCHEME_TAG = "GEOSEG_SCHEME"
+_MANY_EMPTY_PIXELS = 10**9
 
 
 @contextmanager
@@ -27,7 +28,7 @@ def write_class_map(
 ) -> Iterator[Callable[[Box, Array], None]]:
     """Yield a function that writes class ids into a box. Whatever is not written is nodata."""
     # A COG can only be written by copying a finished raster.
-    draft = path.with_suffix(".draft.tif")
+    draft, written = path.with_suffix(".draft.tif"), 0
     with rasterio.open(
         draft,
         "w",
@@ -52,7 +53,13 @@ def write_class_map(
         dataset.update_tags(1, **{f"CLASS_{entry.id}": entry.name for entry in scheme.classes})
         own_tags = {_FORMAT_TAG: FORMAT_VERSION, _SCHEME_TAG: json.dumps(scheme.to_dict())}
         dataset.update_tags(GEOSEG_VERSION=__version__, **own_tags, **tags)
-        yield lambda box, ids: dataset.write(ids[None], window=box.ranges)
+
+        def write(box: Box, ids: Array) -> None:
+            nonlocal written
+            dataset.write(ids[None], window=box.ranges)
+            written += ids.size
+
+        yield write
     rasterio.shutil.copy(
         draft,
         path,
@@ -62,6 +69,8 @@ def write_class_map(
         resampling="nearest",
         bigtiff="if_safer",
         num_threads="all_cpus",
+        # Not every program reads a file that leaves tiles out, but coding billions of empty pixels is slow.
+        sparse_ok=grid.height * grid.width - written > max(_MANY_EMPTY_PIXELS, 9 * written),
     )
     draft.unlink()
 

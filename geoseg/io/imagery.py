@@ -1,9 +1,11 @@
 """Imagery as a network takes it: chosen bands, 8 bits, and a mask of the pixels with data."""
 
+import math
+import os
 import threading
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol
@@ -19,6 +21,7 @@ from geoseg.io.integrity import check_whole
 from geoseg.io.rasters import Dataset, RasterSource, local_files
 
 _STRETCH_PERCENTILES = (0.1, 99.9)
+_SMALL_READ, _FEW_CORES = 2**20, (os.cpu_count() or 1) <= 4
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,8 @@ class Picture(Protocol):
     @property
     def stretch(self) -> tuple[float, float] | None: ...
     def reader(self) -> "Reader": ...
+    def identity(self) -> object:
+        """Its `repr` changes when the pixels, or the way they are read, may have."""
 
 
 class Reader(Protocol):
@@ -79,6 +84,22 @@ class Imagery:
 
     def reader(self) -> "ImageryReader":
         return ImageryReader(self)
+
+    def identity(self) -> object:
+        stamps = [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in self.files]
+        if not stamps:
+            # A server's dates are out of reach, so some of its pixels stand in.
+            spots = [
+                Box(0, 0, 32, 32),
+                *(self.grid.box.grown(-min(self.grid.box.shape) // n) for n in (2, 4, 8)),
+            ]
+            with closing(self.reader()) as reader:
+                boxes = (
+                    Box(top, left, top + 32, left + 32).overlap(self.grid.box) for top, left, _, _ in spots
+                )
+                sample = [reader.read(box)[0].tobytes() for box in boxes if box]
+            return str(self.source), self.grid, self.bands, self.stretch, sample
+        return stamps, self.grid, self.bands, self.stretch
 
     def to_bytes(self, values: Array) -> Array:
         """Stored values as uint8, one plane per model input."""
@@ -178,20 +199,21 @@ class ImageryReader:
     def __init__(self, imagery: Imagery) -> None:
         self.imagery = imagery
         self._idle: defaultdict[int | None, list[Dataset]] = defaultdict(list)
-        # Every window of a row needs the same strips, so one shared handle decodes them only once.
-        self._turn = nullcontext() if imagery.tiled else threading.Lock()
+        self._turn = threading.Lock()
 
     def touches(self, box: Box) -> bool:
         blocks = self.imagery.validity.blocks
         return blocks is None or blocks.touches(box)
 
     def read(self, box: Box, overview: int | None = None) -> tuple[Array, Array | None]:
-        with self._dataset(overview) as dataset:
+        with self._dataset(box, overview) as dataset:
             values, valid = _read(self.imagery, dataset, box)
         return self.imagery.to_bytes(values), valid
 
     def read_valid(self, box: Box) -> Array | None:
-        with self._dataset(None) as dataset:
+        if self.imagery.validity.is_complete:
+            return None
+        with self._dataset(box, None) as dataset:
             if self.imagery.validity.needs_values:
                 return _read(self.imagery, dataset, box)[1]
             return self.imagery.validity.read(dataset, box, None)
@@ -202,8 +224,11 @@ class ImageryReader:
                 datasets.pop().close()
 
     @contextmanager
-    def _dataset(self, overview: int | None) -> Iterator[Dataset]:
-        with self._turn, self.imagery.source.reading():
+    def _dataset(self, box: Box, overview: int | None) -> Iterator[Dataset]:
+        # Neighbours need the same strips, and small ones the same tiles. One handle decodes those once,
+        # which is worth taking turns unless there are cores to spare.
+        is_shared = not self.imagery.tiled or (math.prod(box.shape) < _SMALL_READ and _FEW_CORES)
+        with self._turn if is_shared else nullcontext(), self.imagery.source.reading():
             try:
                 dataset = self._idle[overview].pop()
             except IndexError:

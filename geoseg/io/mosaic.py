@@ -69,6 +69,9 @@ class Mosaic:
     def reader(self) -> "MosaicReader":
         return MosaicReader(self)
 
+    def identity(self) -> object:
+        return [member.identity() for member in self.members]
+
 
 @dataclass(frozen=True)
 class MosaicReader:

@@ -59,6 +59,11 @@ class RasterSource:
     def __str__(self) -> str:
         return self.redact(self.location)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Another process has another current folder.
+        is_file = not self.is_remote and Path(self.location).exists()
+        return RasterSource, (str(Path(self.location).absolute()) if is_file else self.location,)
+
     def redact(self, text: str) -> str:
         return _SECRETS.sub("", text) if self.is_remote else text
 

@@ -19,7 +19,7 @@ MAX_COARSENESS = 4
 NATIVE_TOLERANCE = 0.07
 # A source pixel that straddles two target pixels blurs them, so an overview must be this much finer.
 _OVERVIEW_HEADROOM = 1.5
-_CHUNK_PIXELS = 2**21
+_CHUNK_PIXELS, _MOST_CHUNK_PIXELS, _TILE_ROWS = 2**21, 2**24, 512
 
 
 def grid_at(grid: Grid, gsd: float | None, name: str) -> Grid:
@@ -54,7 +54,7 @@ def read_resampled(reader: Reader, grid: Grid, box: Box) -> tuple[Array, Array |
 
     sums = np.zeros((reader.imagery.channels + 1, box.shape[0], source.shape[1]), np.float32)
     complete = True
-    for chunk in source.tiles(max(1, _CHUNK_PIXELS // source.shape[1]), source.shape[1]):
+    for chunk in _chunks(source):
         pixels, valid = reader.read(chunk, level.overview)
         weights = row_weights[:, chunk.top - top : chunk.bottom - top]
         reached = slice(weights.indices.min(), weights.indices.max() + 1)
@@ -79,6 +79,16 @@ def fill_missing(pixels: Array, valid: Array) -> Array:
     """Give missing pixels the window's mean colour, so that their edge looks like no roof's."""
     mean = pixels[:, valid].mean(axis=1).round().astype(np.uint8)
     return np.where(valid, pixels, mean[:, None, None])
+
+
+def _chunks(box: Box) -> list[Box]:
+    """Strips that end where a file's tiles do, so that none is decoded twice."""
+    width = box.shape[1]
+    rows = min(
+        _TILE_ROWS * max(1, _CHUNK_PIXELS // (_TILE_ROWS * width)), max(1, _MOST_CHUNK_PIXELS // width)
+    )
+    strips = box._replace(top=box.top - box.top % rows).tiles(rows, width)
+    return [strip._replace(top=max(strip.top, box.top)) for strip in strips]
 
 
 def _rounded(values: Array) -> Array:

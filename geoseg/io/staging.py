@@ -79,7 +79,10 @@ def work_folder(output: Path, suffix: str = "") -> Iterator[Path]:
 
 @contextmanager
 def staged(outputs: Sequence[Path], overwrite: bool) -> Iterator[list[Path]]:
-    """Yield a draft path for each output, and move them all into place on success."""
+    """Yield a draft path for each output, and move them all into place on success.
+
+    What the caller keeps at `saved_work` of a draft outlasts a failure.
+    """
     # The last output is the one that predict and vectorize have in common.
     with work_folder(outputs[-1], outputs[-1].suffix) as scratch:
         drafts = [scratch / path.name for path in outputs]
@@ -87,17 +90,28 @@ def staged(outputs: Sequence[Path], overwrite: bool) -> Iterator[list[Path]]:
         # Another run may have finished since the caller checked.
         check_outputs(outputs, (), overwrite)
         publish(drafts, outputs, scratch)
+        saved_work(drafts[0]).unlink(missing_ok=True)
+
+
+def saved_work(draft: Path) -> Path:
+    return draft.parent.with_name("blocks")
 
 
 def publish(drafts: Sequence[Path], outputs: Sequence[Path], scratch: Path) -> None:
-    """Move old files aside and new ones in, undoing it all if any move fails."""
+    """Move old files aside and new ones in, undoing it all if any move fails.
+
+    An output whose draft was not written is only removed.
+    """
     replaced = scratch / "replaced"
     replaced.mkdir()
     earlier = [path.with_name(path.name + suffix) for path in outputs for suffix in ("", *_SIDECARS)]
     moves = [(path, replaced / path.name) for path in earlier if path.exists()]
     done = []
     try:
-        for origin, target in [*moves, *zip(drafts, outputs, strict=True)]:
+        for origin, target in [
+            *moves,
+            *(move for move in zip(drafts, outputs, strict=True) if move[0].exists()),
+        ]:
             origin.replace(target)
             done.append((origin, target))
     except BaseException:

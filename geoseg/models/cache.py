@@ -1,6 +1,5 @@
-"""ONNX graphs for models that came without one, exported once into the user's cache."""
+"""The user's cache, and ONNX graphs exported into it for models that came without one."""
 
-import hashlib
 import logging
 import os
 from pathlib import Path
@@ -15,15 +14,23 @@ from geoseg.version import __version__
 logger = logging.getLogger(__name__)
 
 
+def cache_folder() -> Path:
+    return Path(os.environ.get("GEOSEG_CACHE") or user_cache_path("geoseg"))
+
+
+def store(path: Path, content: bytes) -> None:
+    """Whole or not at all, since other runs may be reading."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(dir=path.parent) as scratch:
+        draft = Path(scratch, path.name)
+        draft.write_bytes(content)
+        draft.replace(path)
+
+
 def graph_path(model: Model) -> Path:
     if model.graph:
         return model.graph
-    assert model.weights is not None
-    with model.weights.open("rb") as weights:
-        digest = hashlib.file_digest(weights, "sha256")
-    digest.update(repr((model.architecture, model.fixed_window and model.window, __version__)).encode())
-    folder = Path(os.environ.get("GEOSEG_CACHE") or user_cache_path("geoseg"))
-    path = folder / f"{digest.hexdigest()[:32]}.onnx"
+    path = cache_folder() / f"{model.digest}-{__version__}.onnx"
     if not path.is_file():
         _export(model, path)
     return path
@@ -36,11 +43,7 @@ def _export(model: Model, path: Path) -> None:
 
     graph = export_graph(load_network(model), model)
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(dir=path.parent) as scratch:
-            draft = Path(scratch, path.name)
-            draft.write_bytes(graph.SerializeToString())
-            draft.replace(path)
+        store(path, graph.SerializeToString())
     except OSError as error:
         raise OutputError(
             f"cannot write the model cache; set GEOSEG_CACHE to another folder: {error}"

@@ -13,6 +13,7 @@ FORMAT_VERSION = 1
 DESCRIPTION_FILE = "model.json"
 WEIGHTS_FILE = "model.safetensors"
 GRAPH_FILE = "model.onnx"
+INT8_FILE = "int8.safetensors"
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -53,6 +54,7 @@ def read_folder(folder: Path) -> Model:
             ),
             weights=weights,
             graph=graph if graph.is_file() else None,
+            int8=folder / INT8_FILE if graph.is_file() and (folder / INT8_FILE).is_file() else None,
             calibration={
                 kind: tuple(map(float, weights))
                 for kind, weights in {**fields.get("calibration", {})}.items()

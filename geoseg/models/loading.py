@@ -58,7 +58,9 @@ def load_model(model: str | os.PathLike[str], options: ModelOptions | None = Non
         if isinstance(found, ForeignModel):
             return _complete(found, options)
         if found.fixed_window and options.window not in (None, found.window[0]):
-            found = replace(found, graph=None)
+            found = replace(found, graph=None, int8=None)
+        if options.normalise is not None:
+            found = replace(found, int8=None)
         if options.classes is not None:
             found = replace(found, calibration={})
         return replace(found, **_overrides(options, len(found.bands), found.output_channels, found.margin))

@@ -1,8 +1,10 @@
 """Everything needed to run a model, wherever it came from."""
 
+import hashlib
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -45,7 +47,8 @@ class Model:
 
     With `gsd` None it runs on the imagery's own pixels. `window` is the largest window (rows, columns),
     or the only one if `fixed_window`. Windows overlap by twice the `margin`. A network with one output
-    channel has a `threshold`, above which a pixel is of the scheme's second class.
+    channel has a `threshold`, above which a pixel is of the scheme's second class. `int8` holds the
+    ranges that let the `graph` run in integers.
     """
 
     name: str
@@ -62,6 +65,7 @@ class Model:
     architecture: Architecture | None = None
     weights: Path | None = None
     graph: Path | None = None
+    int8: Path | None = None
     calibration: Mapping[str, Sequence[float]] = field(default_factory=dict)
     card: Card = field(default_factory=Card)
 
@@ -83,6 +87,19 @@ class Model:
         for weights in self.calibration.values():
             if len(weights) != 2 + len(self.scheme.grades) or not all(map(math.isfinite, weights)):
                 raise ValueError("its calibration needs two finite weights, and one more for each grade")
+
+    @property
+    def files(self) -> dict[str, Path]:
+        return {role: path for role in ("weights", "graph", "int8") if (path := getattr(self, role))}
+
+    @cached_property
+    def digest(self) -> str:
+        """Of the network, wherever its files lie."""
+        digest = hashlib.sha256(repr((self.architecture, self.fixed_window and self.window)).encode())
+        for path in self.files.values():
+            with path.open("rb") as file:
+                digest.update(hashlib.file_digest(file, "sha256").digest())
+        return digest.hexdigest()[:32]
 
     @property
     def output_channels(self) -> int:

@@ -11,8 +11,8 @@ import shapely
 from rasterio import warp
 
 from geoseg.arrays import Array, Box
+from geoseg.connectivity import components
 from geoseg.errors import InputError
-from geoseg.evaluation.runs import components
 from geoseg.io.grid import Grid
 from geoseg.io.placement import box_around, corners_on
 from geoseg.labels.samples import Sample

@@ -6,16 +6,17 @@ from pathlib import Path
 
 import torch
 
-from geoseg.models.folder import DESCRIPTION_FILE, GRAPH_FILE, WEIGHTS_FILE
+from geoseg.models.folder import DESCRIPTION_FILE, GRAPH_FILE, INT8_FILE, WEIGHTS_FILE
 from geoseg.models.model import Card, Model
 from geoseg.models.saving import save_model
 from geoseg.training.calibration import calibrate
 from geoseg.training.history import CURVES_FILE, LOG_FILE, Record, confusion_of, draw_curves, write_log
+from geoseg.training.quantising import add_int8
 from geoseg.training.task import Job
 
 RUN_FILE = "training.json"
 # The description comes last: a folder without it is not taken for a model.
-FILES = (WEIGHTS_FILE, GRAPH_FILE, LOG_FILE, CURVES_FILE, RUN_FILE, DESCRIPTION_FILE)
+FILES = (WEIGHTS_FILE, GRAPH_FILE, INT8_FILE, LOG_FILE, CURVES_FILE, RUN_FILE, DESCRIPTION_FILE)
 
 
 def write_results(
@@ -47,6 +48,7 @@ def write_results(
     )
     calibration = calibrate(network, job.model, corpus.validation)
     save_model(network, replace(job.model, card=card, calibration=calibration), folder, recipe.half_weights)
+    add_int8(folder, corpus)
     write_log(folder, history, corpus.scheme)
     draw_curves(folder, history, corpus.scheme)
     # Models get shared, so only the last part of a path is kept.

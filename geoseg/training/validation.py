@@ -1,6 +1,7 @@
 """Confusion counts of a network over validation scenes."""
 
 import math
+import random
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -34,8 +35,22 @@ def scored_patches(
     network: torch.nn.Module, model: Model, scenes: Sequence[Scene], share: slice = slice(None)
 ) -> Iterator[tuple[Scene, Array, torch.Tensor]]:
     """The planes and the logits of the patches that have labels."""
-    device, dataset = next(network.parameters()).device, SceneDataset(scenes, model.window[0])
-    for query in grid_queries(dataset, model.window[0])[share]:
+    device = next(network.parameters()).device
+    for scene, planes in labelled_patches(model, scenes, share):
+        yield (
+            scene,
+            planes,
+            network(normalise(torch.from_numpy(planes[None, :-2]).to(device) / 255, model))[0],
+        )
+
+
+def labelled_patches(
+    model: Model, scenes: Sequence[Scene], share: slice | None
+) -> Iterator[tuple[Scene, Array]]:
+    """A `share` of the patches that tile the scenes, or else all of them in a fixed, shuffled order."""
+    dataset = SceneDataset(scenes, model.window[0])
+    queries = grid_queries(dataset, model.window[0])
+    for query in queries[share] if share else random.Random(0).sample(queries, len(queries)):
         scene, patch = dataset.locate(query)
         own = patch.overlap(scene.box)
         assert own is not None
@@ -44,5 +59,4 @@ def scored_patches(
             patch = own._replace(bottom=own.top + rows, right=own.left + columns)
         planes = scene.read(patch)
         if (planes[-2] != NODATA).any():
-            pixels = normalise(torch.from_numpy(planes[None, :-2]).to(device) / 255, model)
-            yield scene, planes, network(pixels)[0]
+            yield scene, planes

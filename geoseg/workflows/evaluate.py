@@ -10,6 +10,7 @@ from pathlib import Path
 
 from geoseg import defaults
 from geoseg.buildings.layer import check_min_area
+from geoseg.cluster import Cluster, Scheduler, connected
 from geoseg.errors import InputError
 from geoseg.evaluation.audit import Audit, audit
 from geoseg.evaluation.matching import Matches, labelled_images, match
@@ -60,6 +61,8 @@ def evaluate(
     min_area: float = defaults.MIN_AREA_M2,
     block_size: float | None = None,
     device: str = "auto",
+    precision: str = "auto",
+    scheduler: Scheduler = None,
     overwrite: bool = False,
     progress: ProgressCallback | None = None,
 ) -> Evaluation:
@@ -83,7 +86,7 @@ def evaluate(
         outputs, file_ids([Path(path) for path in (*given, truth, zones, table, area) if path]), overwrite
     )
     breakdown = by_zones(zones, zone_id, group_by) or group_by
-    with gdal_session(), staged(outputs, overwrite) as drafts:
+    with gdal_session(), connected(scheduler) as cluster, staged(outputs, overwrite) as drafts:
         matches = {}
         for number, (name, prediction) in enumerate(zip(_names(given), given, strict=True)):
             if find_model(prediction) is None:
@@ -94,10 +97,13 @@ def evaluate(
             samples = labelled_images(Path(truth), optional_path(table), where)
             if not zones:
                 by_samples(samples, group_by)  # a wrong field fails before the long work
-            maps = map_samples(prediction, samples, drafts[0].with_name(str(number)), gsd, device, progress)
+            running = {"device": device, "precision": precision, "scheduler": cluster and cluster.client}
+            maps = map_samples(
+                prediction, samples, drafts[0].with_name(str(number)), gsd, progress, **running
+            )
             matches[name] = Matches(maps, samples, [])
         return write_audit(
-            matches, Path(truth), breakdown, reading, outputs, drafts, min_area, block_size, progress
+            matches, Path(truth), breakdown, reading, outputs, drafts, min_area, block_size, progress, cluster
         )
 
 
@@ -117,6 +123,7 @@ def write_audit(
     min_area: float,
     block_size: float | None,
     progress: ProgressCallback | None,
+    cluster: Cluster | None = None,
 ) -> Evaluation:
     """Count, score, and write the `drafts` of the `audit_files`. `breakdown` may be a table's column."""
     opened, scheme = _pairs(matches, reading)
@@ -135,7 +142,9 @@ def write_audit(
         logger.warning(
             "%d files have no counterpart and are left out, such as %s.", len(left_out), left_out[0]
         )
-    first, *others = audits = audit(pairs, scheme, breakdown, min_area, block_size, reporter(progress))
+    first, *others = audits = audit(
+        pairs, scheme, breakdown, min_area, block_size, reporter(progress), cluster
+    )
     result = Evaluation(**vars(first), others=others, classes=scheme.names, left_out=left_out, files=outputs)
     page, record, table, *layers = drafts
     write_audit_page(page, audits, truth.resolve().name, scheme, breakdown, left_out)

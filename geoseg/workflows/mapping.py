@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from geoseg.errors import BatchError
 from geoseg.io.grid import Grid
@@ -17,8 +18,8 @@ def map_samples(
     samples: Sequence[Sample],
     folder: Path,
     gsd: float | None,
-    device: str,
     progress: ProgressCallback | None,
+    **running: Any,
 ) -> list[Path]:
     """Each sample's class map, in `folder` or, where images share a name, in a folder below it."""
     batches: dict[tuple[float | None, int], list[Path]] = defaultdict(list)
@@ -34,7 +35,7 @@ def map_samples(
         output = folder if copy == 1 else folder / str(copy)
         try:
             results = predict(
-                images, output, model=model, gsd=scale, device=device, overwrite=True, progress=progress
+                images, output, model=model, gsd=scale, overwrite=True, progress=progress, **running
             )
         except BatchError as error:
             raise error.failures[0][1] from None

@@ -1,27 +1,28 @@
 """`predict`: imagery in, a class map, graded buildings and a report out."""
 
+import math
 import os
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, TypedDict, Unpack, overload
 
 import numpy as np
 
 from geoseg import defaults
+from geoseg.cluster import Cluster, Scheduler, connected
 from geoseg.errors import BatchError, GeosegError, InputError
-from geoseg.inference.blocks import Extras
 from geoseg.inference.devices import check_device, choose_device, open_runtime
-from geoseg.inference.local import run_blocks
-from geoseg.inference.runtime import Runtime
+from geoseg.inference.distributed import DaskExecutor
+from geoseg.inference.journal import resumable
+from geoseg.inference.local import Executor, LocalExecutor
 from geoseg.io.aoi import Aoi, AoiLike
 from geoseg.io.classmaps import write_class_map
 from geoseg.io.rasters import PathLike, RasterSource, gdal_session
-from geoseg.io.staging import staged
+from geoseg.io.staging import saved_work, staged
 from geoseg.models.loading import ModelOptions, Normalisation, load_model
-from geoseg.models.model import Model
 from geoseg.reports.damage_page import Report, write_damage_page
 from geoseg.reports.styles import LegendEntry, class_legend
 from geoseg.reports.zone_counts import ZoneCounts
@@ -50,6 +51,7 @@ class Prediction:
     model: str
     model_limits: str | None
     device: str
+    precision: str
     input_gsd: float | None
     assessed_gsd: float | None
     nodata_share: float
@@ -69,6 +71,8 @@ class _Options(TypedDict, total=False):
     export: str | Sequence[str]
     date: str | None
     device: str
+    precision: str
+    scheduler: Scheduler
     min_area: float
     split: bool
     align: bool
@@ -103,6 +107,8 @@ def predict(
     export: str | Sequence[str] = (),
     date: str | None = None,
     device: str = "auto",
+    precision: str = "auto",
+    scheduler: Scheduler = None,
     min_area: float = defaults.MIN_AREA_M2,
     split: bool = True,
     align: bool = True,
@@ -122,7 +128,7 @@ def predict(
     paths = [rasters] if isinstance(rasters, str | os.PathLike) else rasters
     sources = [RasterSource(os.fspath(path)) for path in paths]
     loaded = load_model(model, ModelOptions(classes, model_gsd, normalise, window))
-    check_device(device, loaded)
+    check_device(device, precision, loaded)
     if Path(output).is_file():
         raise InputError(f"-o {output}: is a file, and predict writes into a folder")
     wanted, area = (
@@ -133,57 +139,63 @@ def predict(
     inputs += [Path(aoi)] if isinstance(aoi, str | os.PathLike) else []
 
     results: list[Prediction] = []
-    with gdal_session():
+    with gdal_session(), connected(scheduler) as cluster:
         opened, failures = open_rasters(sources, loaded, bands, gsd)
         # A mosaic without one of its rasters would have a silent hole.
         groups = as_groups(opened, mosaic) if opened and not (mosaic and failures) else []
         scenes, refused = plan_scenes(groups, inputs, Path(output), loaded, wanted, area, overwrite)
         failures += refused
         if scenes:
-            pixels = sum(scene.grid.height * scene.grid.width for scene in scenes)
-            runtime = open_runtime(loaded, choose_device(device, loaded, pixels))
-        done, total = 0, sum(scene.plan.window_count for scene in scenes)
+            executor = _executor(scenes, cluster, device, precision)
+        done, total = 0, sum(scene.job.plan.window_count for scene in scenes)
         for scene in scenes:
 
             def show(windows: int, stage: str, scene: Scene = scene, before: int = done) -> None:
                 reporter(progress)(
-                    scene.imagery.source.stem + f", {stage}" * bool(stage), before + windows, total
+                    scene.job.imagery.source.stem + f", {stage}" * bool(stage), before + windows, total
                 )
 
             try:
-                results.append(_predict_scene(scene, loaded, runtime, wanted, date, overwrite, show))
+                results.append(_predict_scene(scene, executor, wanted, date, overwrite, show))
             except GeosegError as error:
-                failures.append((str(scene.imagery.source), error))
-            done += scene.plan.window_count
+                failures.append((str(scene.job.imagery.source), error))
+            done += scene.job.plan.window_count
     if failures:
         raise failures[0][1] if single else BatchError(results, failures)
     return results[0] if single else results
 
 
+def _executor(scenes: Sequence[Scene], cluster: Cluster | None, device: str, precision: str) -> Executor:
+    model = scenes[0].job.model
+    if cluster:
+        return DaskExecutor(cluster, model, device, precision)
+    pixels = sum(scene.job.plan.window_count * math.prod(scene.job.plan.window_shape) for scene in scenes)
+    return LocalExecutor(open_runtime(model, choose_device(device, model, pixels), precision))
+
+
 def _predict_scene(
     scene: Scene,
-    model: Model,
-    runtime: Runtime,
+    executor: Executor,
     wanted: Wanted,
     date: str | None,
     overwrite: bool,
     show: Callable[[int, str], None],
 ) -> Prediction:
-    started, imagery, grid = time.perf_counter(), scene.imagery, scene.grid
+    started, job = time.perf_counter(), scene.job
+    imagery, grid, model, engine = job.imagery, job.grid, job.model, executor.engine
     tags = {"GEOSEG_MODEL": model.name} | ({"GEOSEG_ASSESSED_GSD": str(grid.gsd())} if grid.gsd() else {})
     windows = valid_pixels = 0
     show(windows, "")
     with staged(scene.outputs, overwrite) as drafts:
         class_map, page, *exports = drafts[: -1 if scene.layers else None]
         assessment = Assessment(wanted, drafts[-1], grid, model.scheme, model.calibration)
-        extras = Extras(scene.within, assessment.splitter, assessment.evidence)
+        plan = replace(job.plan, windows_per_side=engine.windows_per_side)
+        job = replace(job, plan=plan, splitter=assessment.splitter, evidence=assessment.evidence)
         backdrop = np.full((imagery.channels, *assessment.census.dots.shape), 255, np.uint8)
         with ExitStack() as stack:
-            add = stack.enter_context(assessment.collecting(scene.within, lambda stage: show(windows, stage)))
+            add = stack.enter_context(assessment.collecting(job.within, lambda stage: show(windows, stage)))
             write_classes = stack.enter_context(write_class_map(class_map, imagery.grid, model.scheme, tags))
-            for result in stack.enter_context(
-                closing(run_blocks(imagery, grid, scene.plan, model, runtime, extras))
-            ):
+            for result in stack.enter_context(closing(resumable(job, executor, saved_work(page)))):
                 for runs in result.classes:
                     write_classes(runs.box, runs.pixels())
                     valid_pixels += int(runs.lengths[runs.ids != NODATA].sum())
@@ -221,7 +233,8 @@ def _predict_scene(
         zones=zones,
         model=model.name,
         model_limits=model.card.limits,
-        device=runtime.device,
+        device=engine.device,
+        precision=engine.precision,
         input_gsd=imagery.grid.gsd(),
         assessed_gsd=grid.gsd(),
         nodata_share=1 - valid_pixels / (imagery.grid.height * imagery.grid.width),

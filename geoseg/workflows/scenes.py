@@ -4,11 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from geoseg.arrays import Array
 from geoseg.errors import GeosegError, InputError
-from geoseg.inference.plan import Plan
+from geoseg.inference.job import Job, plan_windows
 from geoseg.io.aoi import Aoi
-from geoseg.io.grid import Grid
 from geoseg.io.imagery import Imagery, Picture, open_imagery
 from geoseg.io.mosaic import Mosaic
 from geoseg.io.rasters import RasterSource
@@ -22,13 +20,8 @@ Failures = list[tuple[str, GeosegError]]
 
 @dataclass(frozen=True)
 class Scene:
-    """`grid` is the model's, and `within` the area of interest in its pixels."""
-
-    imagery: Picture
+    job: Job
     members: Sequence[Imagery]
-    grid: Grid
-    plan: Plan
-    within: Array | None
     class_map: Path
     report: Path
     layers: list[Path]
@@ -71,14 +64,15 @@ def plan_scenes(
             # Folded, since most Windows and macOS disks ignore letter case.
             if twin := scenes.get(stem.casefold()):
                 raise InputError(
-                    f"{name}: its outputs would have the same names as those of {twin.imagery.source}. "
+                    f"{name}: its outputs would have the same names as those of {twin.job.imagery.source}. "
                     "Run it on its own with another -o."
                 )
             grid = grid_at(imagery.grid, model.gsd, name)
             within = aoi.on(grid, name) if aoi else None
             layers = wanted.files(folder / f"{stem}_damage.gpkg", model.scheme, grid, name)
             files = folder / f"{stem}_classes.tif", folder / f"{stem}_report.html"
-            scene = Scene(imagery, members, grid, Plan.of(grid, model), within, *files, layers)
+            job = Job(imagery, grid, plan_windows(imagery, grid, model, within), model, within)
+            scene = Scene(job, members, *files, layers)
             check_outputs(scene.outputs, protected, overwrite)
             scenes[stem.casefold()] = scene
         except GeosegError as error:

@@ -102,7 +102,7 @@ def _run_setting(
             )
         if name != "start":
             maps = map_samples(
-                folder / name, setting.target, folder / "maps" / name, None, hardware.device, show
+                folder / name, setting.target, folder / "maps" / name, None, show, device=hardware.device
             )
             matches[name] = Matches(maps, setting.target, [])
     reading = Reading.of(recipe.classes, recipe.merge)

@@ -175,7 +175,7 @@ def test_vectorize_grades_footprints_by_class_shares():
     assert graded.confidence.isna().all()
 
 
-@pytest.mark.parametrize(("content", "cause"), [(None, "cannot be read"), ("no-crs", "has no CRS")])
+@pytest.mark.parametrize(("content", "cause"), [(None, "no such file"), ("no-crs", "has no CRS")])
 def test_a_bad_footprint_file_is_named(content, cause, colour_model):
     if content:
         write_polygons("a.shp", HOUSES)

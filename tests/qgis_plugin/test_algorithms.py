@@ -52,7 +52,7 @@ def both_ways(qgis, algorithm, parameters, output="out"):
 def test_dialogs_offer_the_commands_options_with_their_defaults(qgis):
     algorithms = qgis("describe")
     assert algorithms.keys() == {"predict", "vectorize", "evaluate", "train", "adapt", "doctor"}
-    left_out = {"evaluate": {"table", "where", "device"}, "train": {"pretrained"}}
+    left_out = {"evaluate": {"table", "where", "device", "precision"}, "train": {"pretrained"}}
     for name, algorithm in algorithms.items():
         assert all(algorithm["texts"]) and algorithm["has_icon"]
         options = {

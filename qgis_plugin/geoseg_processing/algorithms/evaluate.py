@@ -37,7 +37,7 @@ class Evaluate(Algorithm):
             Field("GROUP_BY", "Field that groups the zones", layer="ZONES"),
             Rasters("OTHERS", "Other class maps to compare", "predictions", advanced=True),
             Polygons("AREA", "Areas that are labelled completely", advanced=True),
-            *advanced("CLASSES", "MERGE", "GSD", "MIN_AREA"),
+            *advanced("CLASSES", "MERGE", "GSD", "MIN_AREA", "SCHEDULER"),
             Plain("BLOCK_SIZE", "Block size for the intervals (m)", advanced=True),
             overwrite(),
             Destination("OUTPUT", "Folder for the results"),

@@ -36,7 +36,7 @@ class Predict(Assessing):
             Polygons("AOI", "Only within these polygons", advanced=True),
             Rasters("MOSAIC", "More imagery of the same scene", "rasters", advanced=True),
             Plain("DATE", "Date of the imagery, for the report", advanced=True),
-            *advanced("GSD", "BANDS", "DEVICE"),
+            *advanced("GSD", "BANDS", "DEVICE", "PRECISION", "SCHEDULER"),
             Plain("CLASSES", "Another tool's model: its classes", advanced=True),
             Plain("MODEL_GSD", "Another tool's model: its pixel size (m)", advanced=True),
             Plain("NORMALISE", "Another tool's model: its normalisation", advanced=True),

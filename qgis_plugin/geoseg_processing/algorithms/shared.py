@@ -36,6 +36,7 @@ def advanced(*names: str) -> list[Control]:
         "CLASSES": "Class scheme, if the file lacks it",
         "MERGE": "Scheme to merge the classes into",
         "DEVICE": "Device",
+        "PRECISION": "Precision",
         "SCHEDULER": "Address of a Dask scheduler",
         "BATCH_SIZE": "Batch size",
         "SEED": "Random seed",
