@@ -46,11 +46,11 @@ def read(path: Path) -> np.ndarray:
         return dataset.read()
 
 
-def write(path: Path, pixels: np.ndarray, crs: object, transform: Affine) -> Path:
+def write(path: Path, pixels: np.ndarray, crs: object, transform: Affine, **more: object) -> Path:
     count, height, width = pixels.shape
     layout = {"tiled": True, "compress": "deflate", "zlevel": 1, "num_threads": "all_cpus"}
     with rasterio.open(
-        path, "w", "GTiff", width, height, count, crs, transform, pixels.dtype, **layout
+        path, "w", "GTiff", width, height, count, crs, transform, pixels.dtype, **layout, **more
     ) as dataset:
         dataset.write(pixels)
     return path

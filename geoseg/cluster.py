@@ -43,9 +43,9 @@ class Cluster:
             for item in items:
                 pending.append(self.client.submit(_call, function, common, _Parcel(item), pure=False))
                 if len(pending) > 2 * max(1, sum(self.threads.values())):
-                    yield pending.popleft().result()
+                    yield _raised(pending.popleft().result())
             while pending:
-                yield pending.popleft().result()
+                yield _raised(pending.popleft().result())
         except (KilledWorker, FutureCancelledError, ConnectionError) as error:
             raise GeosegError(f"the Dask cluster failed: {str(error).strip().splitlines()[0]}") from error
         # Dask cancels the tasks whose futures are dropped.
@@ -63,11 +63,21 @@ class _Parcel:
         return self._content
 
 
-def _call(function: Callable[[Any, Any], Result], shared: object, item: _Parcel) -> Result:
+def _call(function: Callable[[Any, Any], Result], shared: object, item: _Parcel) -> Result | GeosegError:
     from geoseg.io.rasters import gdal_session
 
-    with gdal_session():
-        return function(shared, item.open())
+    try:
+        with gdal_session():
+            return function(shared, item.open())
+    except GeosegError as error:
+        # A bare copy: the causes may hold a URL's secrets, and GDAL's do not unpickle.
+        return type(error)(str(error))
+
+
+def _raised(result: Result | GeosegError) -> Result:
+    if isinstance(result, GeosegError):
+        raise result
+    return result
 
 
 @contextmanager

@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
 
 OWN = Path(__file__).resolve().parent.parent / ".venv/qgis"
@@ -16,6 +17,19 @@ def find_qgis() -> Path | None:
     return next(
         (Path(prefix) for prefix in prefixes if prefix and Path(prefix, "bin/qgis_process").exists()), None
     )
+
+
+def qgis_environment(prefix: Path, home: Path) -> dict[str, str]:
+    """For a QGIS with no screen, whose profiles are under `home`, and whose PATH has this geoseg."""
+    own = {"PROJ_DATA": "share/proj", "GDAL_DATA": "share/gdal", "QGIS_PREFIX_PATH": ""}
+    return {
+        **os.environ,
+        **{name: str(prefix / folder) for name, folder in own.items()},
+        "PYTHONPATH": os.pathsep.join(str(prefix / "share/qgis/python" / name) for name in ("", "plugins")),
+        "PATH": os.pathsep.join([str(prefix / "bin"), sysconfig.get_path("scripts"), os.defpath]),
+        "QT_QPA_PLATFORM": "offscreen",
+        "QGIS_CUSTOM_CONFIG_PATH": str(home),
+    }
 
 
 def install_qgis() -> None:

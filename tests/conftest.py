@@ -1,6 +1,7 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
+from geoseg.inference.cpu_runtime import CpuRuntime
 from tests import helpers
 
 settings.register_profile(
@@ -25,6 +26,18 @@ def colour_model(tmp_path_factory):
 def context_model(tmp_path_factory):
     """Like `colour_model`, but windows disagree where they overlap, as a real network's do."""
     return helpers.write_colour_model(tmp_path_factory.mktemp("models") / "context.onnx", context=True)
+
+
+@pytest.fixture
+def windows_run(monkeypatch):
+    seen, original = [], CpuRuntime.run
+
+    def run(self, windows):
+        seen.extend(window for window in windows if window.any())  # not the blank one that warms it up
+        return original(self, windows)
+
+    monkeypatch.setattr(CpuRuntime, "run", run)
+    return seen
 
 
 @pytest.fixture

@@ -10,6 +10,7 @@ import rasterio
 from affine import Affine
 from click.testing import CliRunner
 from onnx import TensorProto, helper, numpy_helper
+from scipy import ndimage
 
 from geoseg.schemes import load_scheme
 from geoseg_cli.main import main
@@ -37,6 +38,11 @@ def village(height=150, width=200):
         for number, left in enumerate(range(6, width - 20, 30)):
             classes[top : top + 14, left : left + 20] = (1, 4)[number % 2]
     return classes
+
+
+def blobs(shape, seed):
+    field = ndimage.gaussian_filter(np.random.default_rng(seed).normal(size=(3, *shape)), (0, 5, 5))
+    return (120 + 70 * field / (field.std() + 1e-9)).clip(1, 255).astype(np.uint8)
 
 
 def village_houses(height=150, width=200):
@@ -72,6 +78,14 @@ def read_band(path):
 
 def read_buildings(path):
     return geopandas.read_file(path, layer="buildings")
+
+
+def same_results(first, second):
+    def contents(result):
+        return read_band(result.class_map).tobytes(), result.report.read_bytes()
+
+    buildings = [read_buildings(result.buildings).to_wkb() for result in (first, second)]
+    return contents(first) == contents(second) and buildings[0].equals(buildings[1])
 
 
 def write_colour_model(path, context=False, window=64, ending=None, channels=slice(None), **metadata):

@@ -16,25 +16,28 @@ from geoseg.models.model import Model
 
 # Windows side by side beat threads inside one window, but each needs its own working memory.
 _MAX_STREAMS, _KEPT_SHAPES = 4, 2
+_WINDOWS_PER_SIDE = 1
+_compiling = threading.Lock()
 
 
 class CpuRuntime:
     def __init__(self, model: Model, precision: str = "auto") -> None:
-        self._model, self.engine = model, Engine("cpu", _precision(model, precision), windows_per_side=1)
+        self._model, self.engine = model, Engine("cpu", _precision(model, precision), _WINDOWS_PER_SIDE)
         self._requests: dict[tuple[int, ...], SimpleQueue[Any]] = {}
         self._streams: dict[tuple[int, int], int] = {}
-        self._compiling = threading.Lock()
 
     def prepare(self, window_shape: tuple[int, int], window_count: int) -> int:
         _, cores = core().get_property("CPU", "RANGE_FOR_STREAMS")
         streams: int = min(cores, max(1, window_count), _MAX_STREAMS)
-        with self._compiling:
+        with _compiling:
             if self._streams.get(window_shape, 0) < streams:
                 # Tiles of many sizes would otherwise fill the memory with networks.
                 for shape in list(self._streams)[:-_KEPT_SHAPES]:
                     del self._requests[shape], self._streams[shape]
                 self._requests[window_shape] = self._compile(window_shape, streams)
                 self._streams[window_shape] = streams
+                # OpenVINO's bindings can deadlock if two threads are the first to make an array.
+                list(self.run([np.zeros((len(self._model.bands), *window_shape), np.uint8)]))
         # One more than the network uses, to read and trace meanwhile.
         return streams + 1
 

@@ -65,6 +65,11 @@ def work_folder(output: Path, suffix: str = "") -> Iterator[Path]:
             shutil.rmtree(scratch, ignore_errors=True)  # left by a killed run
             scratch.mkdir()
             yield scratch
+        except Exception as error:
+            # The libraries report a full disk in many ways, some of them as a file that cannot be read.
+            if _is_full(work):
+                raise OutputError(f"cannot write {output}: the disk is full") from error
+            raise
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
             lock.release()
@@ -75,6 +80,10 @@ def work_folder(output: Path, suffix: str = "") -> Iterator[Path]:
         raise OutputError(f"another geoseg run is writing {output}") from error
     except (OSError, *GDAL_ERRORS) as error:
         raise OutputError(f"cannot write {output}: {error.__cause__ or error}") from error
+
+
+def _is_full(folder: Path) -> bool:
+    return shutil.disk_usage(folder).free < 2**20
 
 
 @contextmanager

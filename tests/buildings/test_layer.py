@@ -33,7 +33,7 @@ def test_blocks_join_into_exactly_the_connected_buildings(mask, tile):
     assert sorted(b.outline.area for b in buildings) == sorted(np.bincount(labels.ravel())[1:])
     assert all(b.score_sums == b.outline.area * SCORE_UNIT for b in buildings)
     whole = joined(mask, mask.shape)
-    assert len(whole) == count
+    assert len(whole) == count and all(building.outline.is_valid for building in whole)
     assert all(a.outline.equals(b.outline) for a, b in zip(buildings, whole, strict=True))
 
 

@@ -76,11 +76,11 @@ def test_help_imports_no_heavy_library():
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows has no polite kill")
-def test_a_terminated_run_leaves_nothing():
+def test_a_terminated_run_leaves_only_the_work_folder():
     write_raster("a.tif", np.full((3, 1500, 1500), 90, np.uint8), utm(1.8))
     with subprocess.Popen([sys.executable, "-m", "geoseg_cli", "predict", "a.tif", "-q"]) as process:
         while process.poll() is None and not list(Path().glob("*/scratch/*.gpkg")):
             time.sleep(0.02)
         process.send_signal(signal.SIGTERM)
-    assert process.returncode == 1
-    assert files_here() == ["a.tif"]
+    assert process.returncode == 130
+    assert set(files_here()) <= {"a.tif", "a_damage.geoseg-work", "a_damage.geoseg-work/blocks"}

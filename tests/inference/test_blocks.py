@@ -4,18 +4,12 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy import ndimage
 
 import geoseg
-from geoseg.inference import local
+from geoseg.inference import cpu_runtime, local
 from geoseg.inference.cpu_runtime import CpuRuntime
 from geoseg.inference.handover import Handover
-from tests.helpers import painted, read_band, read_buildings, utm, village, write_raster
-
-
-def blobs(shape, seed):
-    field = ndimage.gaussian_filter(np.random.default_rng(seed).normal(size=(3, *shape)), (0, 5, 5))
-    return (120 + 70 * field / (field.std() + 1e-9)).clip(1, 255).astype(np.uint8)
+from tests.helpers import blobs, painted, read_band, read_buildings, utm, village, write_raster
 
 
 @settings(max_examples=25)
@@ -32,7 +26,7 @@ def test_results_do_not_depend_on_the_block_size(context_model, shape, gsd, side
     write_raster("a.tif", pixels, utm(gsd), nodata=0)
     small = geoseg.predict("a.tif", "small", model=context_model, overwrite=True)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(CpuRuntime, "windows_per_side", side)
+        patch.setattr(cpu_runtime, "_WINDOWS_PER_SIDE", side)
         patch.setattr(local, "Handover", partial(Handover, max_bytes=handover_bytes))
         large = geoseg.predict("a.tif", "large", model=context_model, overwrite=True)
     assert np.array_equal(read_band(small.class_map), read_band(large.class_map))
@@ -48,15 +42,6 @@ def test_every_pixel_of_any_size_is_written_in_its_place(colour_model, rows, col
     write_raster("a.tif", painted(truth[:rows, :columns]))
     result = geoseg.predict("a.tif", model=colour_model, overwrite=True)
     assert np.array_equal(read_band(result.class_map), truth[:rows, :columns])
-
-
-@pytest.fixture
-def windows_run(monkeypatch):
-    seen, original = [], CpuRuntime.run
-    monkeypatch.setattr(
-        CpuRuntime, "run", lambda self, windows: seen.extend(windows) or original(self, windows)
-    )
-    return seen
 
 
 def test_each_window_runs_once_and_empty_ones_never(colour_model, windows_run):

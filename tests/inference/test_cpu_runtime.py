@@ -40,7 +40,7 @@ def test_the_cpu_path_has_no_telemetry_and_no_torch(tmp_path):
 def test_bundled_graphs_compute_what_their_weights_do(name):
     model = load_model(name)
     window = np.random.default_rng(0).integers(0, 256, (3, 96, 160), np.uint8)
-    runtime = CpuRuntime(model)
+    runtime = CpuRuntime(model, "float32")
     runtime.prepare((96, 160), 1)
     with torch.no_grad():
         expected = load_network(model)(normalise(torch.from_numpy(window[None]) / 255, model))[0]

@@ -22,7 +22,10 @@ def test_weights_sum_to_one_within_what_each_window_reads(axis):
     for index in range(len(axis.starts)):
         (start, stop), (first, last) = axis.span(index), axis.reads(index)
         assert 0 <= first <= start < stop <= last <= len(total)
-        total[start:stop] += axis.weights(index)
+        weights = np.ones(stop - start)
+        for part, ramp in axis.ramps(index):
+            weights[part] *= ramp
+        total[start:stop] += weights
     assert np.allclose(total, 1)
 
 

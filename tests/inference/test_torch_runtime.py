@@ -15,7 +15,7 @@ TOWN = SAMPLE / "town.tif"
 
 
 def predict_with(monkeypatch, wrap=lambda network: network, half=False):
-    def runtime(model, _device):
+    def runtime(model, *_):
         return TorchRuntime(wrap(load_network(model)), model, "cpu", half)
 
     monkeypatch.setattr(workflow, "open_runtime", runtime)
@@ -39,12 +39,12 @@ class SmallGpu(torch.nn.Module):
 
 @pytest.mark.parametrize(("half", "least"), [(False, 0.9999), (True, 0.998)])
 def test_torch_agrees_with_the_cpu_runtime(monkeypatch, half, least):
-    expected = geoseg.predict(TOWN, window=192, device="cpu")
+    expected = geoseg.predict(TOWN, window=192, device="cpu", precision="float32")
     assert agreement(predict_with(monkeypatch, half=half), expected) > least
 
 
 def test_running_out_of_memory_lowers_the_batch_and_goes_on(monkeypatch):
-    expected = geoseg.predict(TOWN, window=192, device="cpu")
+    expected = geoseg.predict(TOWN, window=192, device="cpu", precision="float32")
     assert agreement(predict_with(monkeypatch, lambda network: SmallGpu(network, 3)), expected) > 0.9999
 
 
@@ -57,14 +57,14 @@ def test_a_gpu_too_small_for_one_window_says_what_to_do(monkeypatch):
 def test_cuda_agrees_with_the_cpu():
     on_gpu = geoseg.predict(TOWN, "gpu", window=192, device="cuda")
     assert on_gpu.device == "cuda"
-    assert agreement(on_gpu, geoseg.predict(TOWN, window=192, device="cpu")) > 0.998
+    assert agreement(on_gpu, geoseg.predict(TOWN, window=192, device="cpu", precision="float32")) > 0.998
 
 
 @pytest.mark.parametrize(
     ("usable", "pixels", "chosen"), [(True, 10**9, "cuda"), (True, 10**6, "cpu"), (False, 10**9, "cpu")]
 )
 def test_auto_takes_a_usable_gpu_for_a_job_that_repays_it(monkeypatch, usable, pixels, chosen):
-    monkeypatch.setattr(devices, "_gpu_present", lambda: "cuda")
+    monkeypatch.setattr(devices, "gpu_present", lambda: "cuda")
     monkeypatch.setattr(torch.cuda, "is_available", lambda: usable)
     assert devices.choose_device("auto", load_model("damage-baseline"), pixels) == chosen
 

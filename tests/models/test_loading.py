@@ -3,6 +3,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 import segmentation_models_pytorch as smp
 import torch
@@ -62,7 +63,7 @@ def test_an_smp_folder_is_asked_about_then_run_as_torch_runs_it(caplog):
     said = {"classes": "background,building,road", "model_gsd": 0.5, "normalise": "-1..1", "window": 128}
     with caplog.at_level("INFO", "geoseg"):
         for _ in range(2):
-            result = geoseg.predict("a.tif", model="fpn", overwrite=True, **said)
+            result = geoseg.predict("a.tif", model="fpn", overwrite=True, precision="float32", **said)
     assert caplog.text.count("Preparing") == 1
     expected = network(torch.from_numpy(pixels[None]) / 127.5 - 1)[0].argmax(0).numpy()
     assert (read_band(result.class_map) == expected).mean() > 0.999
@@ -108,3 +109,36 @@ def test_one_output_channel_means_that_class_or_background(ending):
 def test_onnx_files_that_are_no_segmenters_are_refused(options, cause):
     with pytest.raises(geoseg.InputError, match=cause):
         load_model(write_colour_model("a.onnx", **options))
+
+
+@pytest.mark.parametrize("name", ["model.onnx", "model.json"])
+def test_a_damaged_file_of_a_model_is_named(name):
+    path = changed_folder() / name
+    path.write_bytes(path.read_bytes()[:999])
+    with pytest.raises(geoseg.InputError, match=name):
+        geoseg.predict(write_village(), model="model", device="cpu")
+
+
+@pytest.mark.parametrize("model", ["model", "model/model.onnx"])
+@pytest.mark.parametrize("absolute", [False, True])
+def test_a_graph_cannot_take_weights_from_outside_its_folder(model, absolute):
+    graph = changed_folder() / "model.onnx"
+    proto = onnx.load(write_colour_model("colours.onnx"))
+    kernel = proto.graph.initializer[0]
+    Path("outside.bin").write_bytes(kernel.raw_data)
+    kernel.ClearField("raw_data")
+    kernel.data_location = onnx.TensorProto.EXTERNAL
+    kernel.external_data.add(
+        key="location", value=str(Path("outside.bin").absolute()) if absolute else "../outside.bin"
+    )
+    graph.write_bytes(proto.SerializeToString())
+    with pytest.raises(geoseg.InputError, match=r"outside its folder|cannot be loaded"):
+        geoseg.predict(write_village(), model=model, device="cpu", window=64)
+
+
+def test_scores_that_are_not_numbers_are_an_error():
+    proto = onnx.load(write_colour_model("m.onnx"))
+    proto.graph.initializer[1].raw_data = np.array([0, 0, np.nan, 0, 0], np.float32).tobytes()
+    onnx.save(proto, "m.onnx")
+    with pytest.raises(geoseg.GeosegError, match="not numbers"):
+        geoseg.predict(write_village(), model="m.onnx")

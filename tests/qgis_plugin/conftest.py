@@ -4,30 +4,19 @@ import json
 import os
 import subprocess
 import sys
-import sysconfig
 from pathlib import Path
 from zipfile import ZipFile
 
 import pytest
 
-from scripts.qgis_setup import find_qgis
+from scripts.qgis_setup import find_qgis, qgis_environment
 from tests.helpers import ROOT
 
 
 class Qgis:
     def __init__(self, prefix, home):
         self.prefix, self.home = prefix, home
-        own = {"PROJ_DATA": "share/proj", "GDAL_DATA": "share/gdal", "QGIS_PREFIX_PATH": ""}
-        self.environment = {
-            **os.environ,
-            **{name: str(prefix / folder) for name, folder in own.items()},
-            "PYTHONPATH": os.pathsep.join(
-                str(prefix / "share/qgis/python" / name) for name in ("", "plugins")
-            ),
-            "PATH": os.pathsep.join([str(prefix / "bin"), sysconfig.get_path("scripts"), os.defpath]),
-            "QT_QPA_PLATFORM": "offscreen",
-            "QGIS_CUSTOM_CONFIG_PATH": str(home),
-        }
+        self.environment = qgis_environment(prefix, home)
 
     def start(self):
         command = [self.prefix / "bin/python3", Path(__file__).with_name("inside.py")]

@@ -24,7 +24,7 @@ def test_the_export_has_the_form_that_deepness_and_geodeep_read():
 @pytest.mark.parametrize("logits", [False, True])
 def test_the_export_predicts_as_its_model_does(logits):
     # One window, so that both run on the same pixels.
-    options = {"window": 800, "gsd": 0.47}
+    options = {"window": 800, "gsd": 0.47, "precision": "float32"}
     exported = geoseg.export(output="a.onnx", window=800, logits=logits)
     own = geoseg.predict(SAMPLE / "town.tif", "own", **options)
     other = geoseg.predict(SAMPLE / "town.tif", "other", model=exported, **options)

@@ -142,14 +142,14 @@ def test_one_bad_raster_does_not_lose_the_others(colour_model):
     assert [raster for raster, _ in caught.value.failures] == ["notes.tif"]
 
 
-def test_an_interrupted_run_leaves_nothing(colour_model):
+def test_an_interrupted_run_leaves_only_its_finished_blocks(colour_model):
     def interrupt(progress):
         if progress.done > 3:
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
         geoseg.predict(write_village(), model=colour_model, progress=interrupt)
-    assert files_here() == ["village.tif"]
+    assert files_here() == ["village.tif", "village_damage.geoseg-work", "village_damage.geoseg-work/blocks"]
 
 
 def test_the_default_model_maps_the_sample_town():
