@@ -109,15 +109,15 @@ def main() -> bool:
             predict(repeated(mosaic, GIGAPIXEL_SIDE, GIGAPIXEL_SIDE), "1 Gpx at 0.47 m"),
             predict(repeated(mosaic, 1500, 400_000), "400,000 x 1,500 px at 0.47 m"),
         ]
-        pixels = np.tile(pixels.clip(min=1), (1, 2, 2))
-        full = predict(write(folder / "full.tif", pixels, CRS, placed(0.47), nodata=0), "151 Mpx")
-        rows, columns = np.ogrid[: pixels.shape[1], : pixels.shape[2]]
-        pixels *= np.hypot(rows - rows.mean(), columns - columns.mean()) < len(rows) * math.sqrt(
-            0.3 / math.pi
-        )
-        holed = predict(
-            write(folder / "holed.tif", pixels, CRS, placed(0.47), nodata=0), "The same, 70% nodata"
-        )
+        shares = []
+        for copies in 2, 4:
+            scene = np.tile(pixels.clip(min=1), (1, copies, copies))
+            label, side = f"{scene[0].size / 1e6:.0f} Mpx", scene.shape[1]
+            full = predict(write(folder / "full.tif", scene, CRS, placed(0.47), nodata=0), label)
+            squares = (np.arange(side, dtype=np.float32) - side / 2) ** 2
+            scene *= np.add.outer(squares, squares) < side**2 * 0.3 / math.pi
+            holed = predict(write(folder / "holed.tif", scene, CRS, placed(0.47), nodata=0), "Its middle 30%")
+            shares.append((label, holed.seconds / full.seconds))
     peak, growth = max(run.peak_mb for run in fine + others), fine[2].seconds / fine[1].seconds
     return all(
         [
@@ -129,9 +129,9 @@ def main() -> bool:
             ),
             verdict(f"under {LIMIT_MB} MB: at most {peak} MB", peak < LIMIT_MB),
             verdict(f"ten times the pixels in about ten times as long: {growth:.1f}x", growth < 11),
-            verdict(
-                f"70% nodata in 40% of the time: {holed.seconds / full.seconds:.0%}",
-                holed.seconds <= 0.4 * full.seconds,
+            *(
+                verdict(f"70% nodata in 40% of the time, at {size}: {share:.0%}", share <= 0.4)
+                for size, share in shares
             ),
         ]
     )

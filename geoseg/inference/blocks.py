@@ -75,8 +75,15 @@ def _class_runs(
         within = shapely.transform(within, lambda points: points * scale)
     runs = []
     for box, channels in class_strips(stitched, block, scorer.grid.box, source.box):
-        for valid in scorer.reader.read_valid(box), None if within is None else burn(within, box):
-            channels = channels if valid is None else np.where(valid, channels, np.uint8(NODATA))
+        has_data = (
+            stitched.valid[box.within(stitched.box)]
+            if source.box == scorer.grid.box
+            else scorer.reader.read_valid(box)
+        )
+        for valid in has_data, None if within is None else burn(within, box):
+            channels = (
+                channels if valid is None or valid.all() else np.where(valid, channels, np.uint8(NODATA))
+            )
         flat = channels.ravel()
         starts = np.concatenate([[0], np.flatnonzero(flat[1:] != flat[:-1]) + 1])
         runs.append(ClassRuns(box, ids[flat[starts]], np.diff(starts, append=flat.size).astype(np.int32)))

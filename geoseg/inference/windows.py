@@ -75,7 +75,9 @@ class WindowScorer:
 
     def _preview(self, span: Box, pixels: Array, valid: Array | None) -> Preview:
         box, part = span.sampled(overview_step(self.grid.box))
-        return box, np.where(True if valid is None else valid[part], pixels[part], np.uint8(255))
+        return box, pixels[part].copy() if valid is None else np.where(
+            valid[part], pixels[part], np.uint8(255)
+        )
 
 
 def _mirrored(pixels: Array, padding: list[tuple[int, int]]) -> Array:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 from rasterio.enums import ColorInterp, MaskFlags
@@ -100,24 +101,24 @@ class Validity:
         """True where `box` has data, or None if it all does. `values` is needed if `needs_values`."""
         masks = []
         if values is not None and self.needs_values:
-            present = np.isfinite(values) if self.may_be_nan else True
-            if self.nodata is not None:
-                present &= values != np.array(self.nodata).astype(values.dtype)
             # One band at the nodata value is a shadow or a white roof, not a hole.
-            masks.append(np.any(present, axis=0))
+            masks.append(self._any_present(values))
             if self.nodata is not None and self.other_bands and not masks[0].all():
-                others = dataset.read(self.other_bands, window=box.ranges)
-                masks[0] |= (
-                    np.isfinite(others) & (others != np.array(self.nodata).astype(others.dtype))
-                ).any(axis=0)
+                masks[0] |= self._any_present(dataset.read(self.other_bands, window=box.ranges))
         if self.blocks:
             masks.append(self.blocks.valid(box, dataset.shape))
         if self.alpha_band:
             masks.append(dataset.read(self.alpha_band, window=box.ranges) > 0)
         if self.mask_band:
             masks.append(dataset.read_masks(1, window=box.ranges) > 0)
-        valid: Array = np.logical_and.reduce(masks)
-        return None if valid.all() else valid
+        valid: Array | None = reduce(np.logical_and, masks) if masks else None
+        return None if valid is None or valid.all() else valid
+
+    def _any_present(self, values: Array) -> Array:
+        tests = [np.isfinite(values)] if self.may_be_nan else []
+        if self.nodata is not None:
+            tests.append(values != np.array(self.nodata).astype(values.dtype))
+        return np.asarray(reduce(np.logical_or, reduce(np.logical_and, tests)))
 
 
 def _is_opacity(sample: Dataset, band: int) -> bool:

@@ -77,8 +77,11 @@ def read_resampled(reader: Reader, grid: Grid, box: Box) -> tuple[Array, Array |
 
 def fill_missing(pixels: Array, valid: Array) -> Array:
     """Give missing pixels the window's mean colour, so that their edge looks like no roof's."""
-    mean = pixels[:, valid].mean(axis=1).round().astype(np.uint8)
-    return np.where(valid, pixels, mean[:, None, None])
+    if valid.all():
+        return pixels
+    kept = pixels * valid
+    mean = (kept.reshape(len(kept), -1).sum(axis=1) / np.count_nonzero(valid)).round().astype(np.uint8)
+    return np.asarray(kept + mean[:, None, None] * ~valid)
 
 
 def _chunks(box: Box) -> list[Box]:
