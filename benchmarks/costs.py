@@ -32,9 +32,7 @@ def main() -> None:
             result = geoseg.predict(scene, folder, model=args.model, scheduler=client)
             gigapixels = about.width * about.height / 1e9
             worker, writer, wall = ((b - a) / gigapixels for a, b in zip(before, spent(), strict=True))
-            print(
-                f"{result.input_gsd} m, per Gpx: worker {worker:.1f} s, writer {writer:.1f} s, wall {wall:.1f} s"
-            )
+            print(f"{result.input_gsd} m: worker {worker:.1f} s, writer {writer:.1f} s, wall {wall:.1f} s")
 
 
 if __name__ == "__main__":

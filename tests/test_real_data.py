@@ -50,13 +50,17 @@ def check_outputs(path, **options):
     assert read_buildings(result.buildings).is_valid.all()
 
 
-@pytest.mark.parametrize("name", bundled_names())
-def test_bundled_models_score_what_their_cards_say(shared, name):
+@pytest.mark.parametrize(
+    ("name", "precision"), [(defaults.MODEL, "float32"), *((n, "auto") for n in bundled_names())]
+)
+def test_bundled_models_score_what_their_cards_say(shared, name, precision):
     images, masks = zip(*tile_pairs(shared / "data/damage/val"), strict=True)
-    results = geoseg.predict(images, model=name, device="cpu")
+    results = geoseg.predict(images, model=name, device="cpu", precision=precision)
     counts = [confusion(read(mask)[0], result.class_map) for mask, result in zip(masks, results, strict=True)]
     scores = {f"F1 {key}": score for key, score in f1_scores(sum(counts, Confusion.empty(5))).items()}
-    assert scores == pytest.approx(load_model(name).card.scores, abs=0.005)
+    assert scores == pytest.approx(
+        load_model(name).card.scores, abs=0.002 if precision == "float32" else 0.015
+    )
 
 
 def test_classes_change_no_more_often_at_window_borders(shared, tmp_path):

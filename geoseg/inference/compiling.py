@@ -28,8 +28,10 @@ def core() -> Any:
     return ov.Core()
 
 
-def has_bfloat16() -> bool:
-    return "BF16" in core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+def suits_bfloat16(model: Model) -> bool:
+    """ENet unpools to where a maximum was, and rounding would make ties."""
+    is_enet = model.architecture is not None and model.architecture.name == "enet"
+    return not is_enet and "BF16" in core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
 
 
 def read_graph(model: Model, window_shape: tuple[int, int]) -> Any:
@@ -44,7 +46,7 @@ def read_graph(model: Model, window_shape: tuple[int, int]) -> Any:
 
 def compiled_network(model: Model, window_shape: tuple[int, int], precision: str, streams: int) -> Any:
     """From uint8 pixels to float32 scores. Compiling takes longer than a tile does, so results are cached."""
-    floats = "bf16" if precision != "float32" and has_bfloat16() else "f32"
+    floats = "bf16" if precision != "float32" and suits_bfloat16(model) else "f32"
     settings = {"NUM_STREAMS": streams, "INFERENCE_PRECISION_HINT": floats, "ENABLE_CPU_PINNING": False}
     processor = [
         core().get_property("CPU", name) for name in ("FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES")

@@ -9,7 +9,7 @@ import numpy as np
 
 from geoseg.arrays import Array
 from geoseg.errors import InputError
-from geoseg.inference.compiling import compiled_network, core, has_bfloat16
+from geoseg.inference.compiling import compiled_network, core, suits_bfloat16
 from geoseg.inference.runtime import Engine
 from geoseg.models.cache import graph_path
 from geoseg.models.model import Model
@@ -88,4 +88,4 @@ def _precision(model: Model, wanted: str) -> str:
     """Nothing is known of how another tool's ONNX graph bears rounding, so it stays in float32."""
     if wanted == "float32" or model.weights is None:
         return "float32"
-    return "int8" if model.int8 else "bfloat16" if has_bfloat16() else "float32"
+    return "int8" if model.int8 else "bfloat16" if suits_bfloat16(model) else "float32"

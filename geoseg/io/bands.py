@@ -115,10 +115,14 @@ class Validity:
         return None if valid is None or valid.all() else valid
 
     def _any_present(self, values: Array) -> Array:
-        tests = [np.isfinite(values)] if self.may_be_nan else []
-        if self.nodata is not None:
-            tests.append(values != np.array(self.nodata).astype(values.dtype))
-        return np.asarray(reduce(np.logical_or, reduce(np.logical_and, tests)))
+        present = (
+            np.isfinite(values)
+            if self.nodata is None
+            else values != np.array(self.nodata).astype(values.dtype)
+        )
+        if self.nodata is not None and self.may_be_nan:
+            present &= np.isfinite(values)
+        return np.asarray(present.any(axis=0))
 
 
 def _is_opacity(sample: Dataset, band: int) -> bool:

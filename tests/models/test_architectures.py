@@ -59,7 +59,7 @@ class TestContract:
         loaded = load_model(tmp_path)
         pixels = np.random.default_rng(0).integers(0, 256, (3, *shape), np.uint8)
         inputs = normalise(torch.from_numpy(pixels[None]) / 255, loaded)
-        runtime = CpuRuntime(loaded)
+        runtime = CpuRuntime(loaded, "float32")
         runtime.prepare(shape, 1)
         with torch.no_grad():
             expected = network.eval()(inputs)

@@ -40,6 +40,7 @@ def model(tmp_path_factory):
 def no_export(monkeypatch):
     """Exporting a graph takes longer than these runs do."""
     monkeypatch.setattr(results, "save_model", save_weights_only)
+    monkeypatch.setattr(results, "add_int8", lambda *_: False)
 
 
 def save_weights_only(network, model, folder, half):

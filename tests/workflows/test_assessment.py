@@ -18,7 +18,6 @@ import shapely
 from rasterio.vrt import WarpedVRT
 
 import geoseg
-from geoseg.inference.cpu_runtime import CpuRuntime
 from tests.audit_data import write_zones
 from tests.helpers import (
     ROOT,
@@ -79,11 +78,7 @@ def test_a_model_without_buildings_gets_areas_per_zone():
 
 
 @pytest.mark.parametrize("kind", ["file", "degrees", "crs"])
-def test_an_area_of_interest_limits_the_work(kind, colour_model, monkeypatch):
-    seen, original = [], CpuRuntime.run
-    monkeypatch.setattr(
-        CpuRuntime, "run", lambda self, windows: seen.extend(windows) or original(self, windows)
-    )
+def test_an_area_of_interest_limits_the_work(kind, colour_model, windows_run):
     area = geopandas.read_file(write_polygons("aoi.gpkg", [(0, 0, 60, 30)]))
     aoi = {"file": "aoi.gpkg", "degrees": area.to_crs(4326).total_bounds.tolist()}.get(
         kind, "500000,4999985,500030,5000000,EPSG:32633"
@@ -99,7 +94,7 @@ def test_an_area_of_interest_limits_the_work(kind, colour_model, monkeypatch):
         1,
         0,
     )
-    assert len(seen) == 2
+    assert len(windows_run) == 2
 
 
 @pytest.mark.parametrize(
