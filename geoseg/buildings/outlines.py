@@ -22,9 +22,12 @@ def tidy(outlines: Array, min_areas: Array, tolerance: float) -> Array:
     tidied, pending = exact.copy(), np.arange(len(exact))
     # Small buildings get a smaller tolerance, since the full one would cut too much off them.
     for share in 1, 0.75, 0.5:
-        simple = shapely.simplify(exact[pending], tolerance * share)
+        # Ten times as fast as keeping the topology, which is checked here instead.
+        simple = shapely.simplify(exact[pending], tolerance * share, preserve_topology=False)
+        holes = shapely.get_num_interior_rings(np.stack([simple, exact[pending]]))
+        is_alike = (shapely.get_type_id(simple) == shapely.GeometryType.POLYGON) & (holes[0] == holes[1])
         area_change = np.abs(shapely.area(simple) / shapely.area(exact[pending]) - 1)
-        fits = shapely.is_valid(simple) & (area_change <= _MAX_AREA_CHANGE)
+        fits = is_alike & shapely.is_valid(simple) & (area_change <= _MAX_AREA_CHANGE)
         tidied[pending[fits]] = simple[fits]
         pending = pending[~fits]
     return tidied

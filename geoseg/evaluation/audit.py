@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from geoseg.cluster import Cluster
 from geoseg.errors import InputError
 from geoseg.evaluation.cells import cell_grids
 from geoseg.evaluation.fairness import Difference, Fairness, change_between, compare_groups
@@ -14,6 +13,7 @@ from geoseg.evaluation.pairs import Pair
 from geoseg.evaluation.scores import Region, Scorer, Scores
 from geoseg.evaluation.tally import Tally, strips_of, tally
 from geoseg.evaluation.zones import Breakdown
+from geoseg.io.cluster import Cluster
 from geoseg.schemes import Scheme
 
 

@@ -12,11 +12,11 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from geoseg.arrays import Array, Box
-from geoseg.cluster import Cluster
 from geoseg.evaluation.counting import StripCounts, Unit, count_strip
 from geoseg.evaluation.objects import COLUMNS, Fragments, building_errors
 from geoseg.evaluation.pairs import Pair
 from geoseg.evaluation.zones import Breakdown
+from geoseg.io.cluster import Cluster
 from geoseg.io.grid import Grid
 from geoseg.schemes import Scheme
 from geoseg.threads import in_order

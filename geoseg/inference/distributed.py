@@ -10,13 +10,13 @@ from itertools import groupby
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from geoseg.cluster import Cluster
 from geoseg.inference.blocks import BlockResult
 from geoseg.inference.devices import choose_device, open_runtime
 from geoseg.inference.job import Job
 from geoseg.inference.local import run_blocks
 from geoseg.inference.plan import Block, Index
 from geoseg.inference.runtime import Engine, Runtime
+from geoseg.io.cluster import Cluster
 from geoseg.models.model import Model
 
 # The windows along a square's top and left are run twice, so larger squares waste less.

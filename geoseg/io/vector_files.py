@@ -1,6 +1,7 @@
 """Reading polygons from whatever vector file a user has."""
 
 import json
+import logging
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -15,6 +16,8 @@ from rasterio.crs import CRS
 from geoseg.arrays import Array
 from geoseg.errors import InputError
 from geoseg.io.rasters import PathLike
+
+logger = logging.getLogger(__name__)
 
 PARQUET_SUFFIXES = (".parquet", ".geoparquet")
 VECTOR_SUFFIXES = (
@@ -125,6 +128,10 @@ class Layer:
         shapes = without_collections(shapes)
         fields_only = frame.drop(columns=frame.geometry.name)
         frame = geopandas.GeoDataFrame(fields_only, geometry=shapes, crs=self.crs and self.crs.to_wkt())
+        if lacking := int((~is_polygon(shapes)).sum()):
+            logger.warning(
+                "%d features of %s have no readable polygon, and are left out.", lacking, self.file
+            )
         return frame[is_polygon(shapes)]
 
 

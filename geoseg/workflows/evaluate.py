@@ -10,12 +10,12 @@ from pathlib import Path
 
 from geoseg import defaults
 from geoseg.buildings.layer import check_min_area
-from geoseg.cluster import Cluster, Scheduler, connected
 from geoseg.errors import InputError
 from geoseg.evaluation.audit import Audit, audit
 from geoseg.evaluation.matching import Matches, labelled_images, match
 from geoseg.evaluation.pairs import Pair, Reading, open_pairs
 from geoseg.evaluation.zones import Breakdown, by_samples, by_zones
+from geoseg.io.cluster import Cluster, Scheduler, connected
 from geoseg.io.rasters import PathLike, gdal_session, optional_path
 from geoseg.io.staging import check_outputs, file_ids, staged
 from geoseg.io.vector_files import VectorFile, optional_vector

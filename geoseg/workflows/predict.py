@@ -12,7 +12,6 @@ from typing import Literal, TypedDict, Unpack, overload
 import numpy as np
 
 from geoseg import defaults
-from geoseg.cluster import Cluster, Scheduler, connected
 from geoseg.errors import BatchError, GeosegError, InputError
 from geoseg.inference.devices import check_device, choose_device, open_runtime
 from geoseg.inference.distributed import DaskExecutor
@@ -20,6 +19,7 @@ from geoseg.inference.journal import resumable
 from geoseg.inference.local import Executor, LocalExecutor
 from geoseg.io.aoi import Aoi, AoiLike
 from geoseg.io.classmaps import write_class_map
+from geoseg.io.cluster import Cluster, Scheduler, connected
 from geoseg.io.rasters import PathLike, RasterSource, gdal_session
 from geoseg.io.staging import saved_work, staged
 from geoseg.models.loading import ModelOptions, Normalisation, load_model

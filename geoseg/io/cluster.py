@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from geoseg.errors import GeosegError, InputError
+from geoseg.io.rasters import gdal_session
 from geoseg.version import __version__
 
 Result = TypeVar("Result")
@@ -64,8 +65,6 @@ class _Parcel:
 
 
 def _call(function: Callable[[Any, Any], Result], shared: object, item: _Parcel) -> Result | GeosegError:
-    from geoseg.io.rasters import gdal_session
-
     try:
         with gdal_session():
             return function(shared, item.open())
