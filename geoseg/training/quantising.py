@@ -11,6 +11,7 @@ import torch
 from safetensors.numpy import save
 
 from geoseg.arrays import Array
+from geoseg.errors import GeosegError
 from geoseg.evaluation.confusion import Confusion
 from geoseg.inference.compiling import read_graph
 from geoseg.inference.cpu_runtime import CpuRuntime
@@ -38,10 +39,15 @@ def add_int8(folder: Path, corpus: Corpus) -> bool:
         for planes in _windows(model, corpus.train, _CALIBRATION_WINDOWS)
     )
     batches = (normalise(batch, model).contiguous().numpy() for batch in pixels)
-    path.write_bytes(save(measure_ranges(read_graph(model, model.window), batches)))
-    if fault := _fault(replace(model, int8=path), corpus.validation):
+    try:
+        path.write_bytes(save(measure_ranges(read_graph(model, model.window), batches)))
+        fault = _fault(replace(model, int8=path), corpus.validation)
+    # An unusual encoder must not cost a finished run its model.
+    except (GeosegError, RuntimeError) as error:
+        fault = f"it does not run ({str(error).strip().splitlines()[-1]})"
+    if fault:
         logger.info("int8 is left out, as %s. CPUs will run the model in floating point.", fault)
-        path.unlink()
+        path.unlink(missing_ok=True)
     return not fault
 
 

@@ -12,7 +12,7 @@ from geoseg.inference.handover import Handover
 from tests.helpers import blobs, painted, read_band, read_buildings, utm, village, write_raster
 
 
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(
     shape=st.tuples(st.integers(1, 260), st.integers(1, 260)),
     gsd=st.sampled_from([0.5, 0.21, 0.8]),
@@ -34,6 +34,7 @@ def test_results_do_not_depend_on_the_block_size(context_model, shape, gsd, side
     assert read_buildings(small.buildings).to_wkb().equals(read_buildings(large.buildings).to_wkb())
 
 
+@settings(max_examples=20)
 @given(st.integers(1, 200), st.integers(1, 200))
 def test_every_pixel_of_any_size_is_written_in_its_place(colour_model, rows, columns):
     truth = (

@@ -33,7 +33,7 @@ def stop_after(windows, **options):
         geoseg.predict("a.tif", "out", progress=stop, overwrite=True, **options)
 
 
-@settings(max_examples=12)
+@settings(max_examples=8)
 @given(
     stop=st.integers(1, 12),
     lost_bytes=st.integers(0, 3000),

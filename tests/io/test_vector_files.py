@@ -159,7 +159,7 @@ def test_polygons_are_found_on_both_sides_of_the_antimeridian(crs, transform):
     write_raster("map.tif", village(), transform, crs)
     houses = on_map(village_houses(), transform, crs).to_crs(4326)
     houses = houses.transform(lambda points: points - (points > 180) * 360)
-    houses = houses[houses.area < 1e-7]
+    houses = houses[shapely.area(houses.to_numpy()) < 1e-7]
     assert houses.total_bounds[0] < -179 and houses.total_bounds[2] > 179
     pyogrio.write_dataframe(houses.to_frame("geometry"), "houses.gpkg")
     result = vectorize(footprints="houses.gpkg", zones="houses.gpkg")

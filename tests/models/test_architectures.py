@@ -3,9 +3,12 @@
 import numpy as np
 import pytest
 import torch
+from safetensors.numpy import save_file
 
 from geoseg import InputError, defaults
+from geoseg.inference.compiling import read_graph
 from geoseg.inference.cpu_runtime import CpuRuntime
+from geoseg.inference.int8 import measure_ranges
 from geoseg.models.layers import normalise
 from geoseg.models.loading import load_model
 from geoseg.models.model import Model
@@ -66,6 +69,11 @@ class TestContract:
             assert torch.equal(load_network(loaded)(inputs), expected)
         assert np.abs(next(runtime.run([pixels])) - expected[0].numpy()).max() < 1e-3 * expected.std()
         assert b"site-packages" not in loaded.graph.read_bytes()
+        ranges = measure_ranges(read_graph(loaded, shape), [inputs.contiguous().numpy()])
+        save_file(ranges, tmp_path / "int8.safetensors")
+        runtime = CpuRuntime(load_model(tmp_path))
+        runtime.prepare(shape, 1)
+        assert np.abs(next(runtime.run([pixels])) - expected[0].numpy()).mean() < 0.25 * expected.std()
 
 
 def test_sizes_are_the_published_ones():
