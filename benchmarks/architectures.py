@@ -42,7 +42,9 @@ def main() -> None:
             scores = json.loads((folder / "model.json").read_text())["card"]["scores"]
             figures = [f"{scores[key]:.2f}" for key in [*(f"IoU {name}" for name in XBD.names), "mIoU"]]
             size = sum(weights.numel() for weights in load_network(load_model(folder)).parameters())
-            seconds = geoseg.predict(mosaic, scratch, model=folder, device="cpu", overwrite=True).seconds
+            seconds = geoseg.predict(
+                mosaic, scratch, model=folder, device="cpu", precision="float32", overwrite=True
+            ).seconds
             print(f"| {name} |", " | ".join(figures), f"| {size / 1e6:.2f} M | {megapixels / seconds:.1f} |")
 
 

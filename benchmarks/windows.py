@@ -36,7 +36,9 @@ def main() -> None:
         truth = write_mosaic(args.tiles, mosaic)
         for window, margin in product((544, 1024), (0, 16, 32)):
             model = with_windows(args.model, folder / "model", window, margin)
-            result = geoseg.predict(mosaic, folder, model=model, device="cpu", precision="float32", overwrite=True)
+            result = geoseg.predict(
+                mosaic, folder, model=model, device="cpu", precision="float32", overwrite=True
+            )
             seams = seam_ratio(read(result.class_map)[0], Axis.plan(len(truth), window, 2 * margin, False))
             f1 = f1_scores(confusion(truth, result.class_map))
             print(f"window {window}, margin {margin}: {result.seconds:.1f} s, seams {seams:.2f}, F1 {f1}")
