@@ -2,7 +2,7 @@
 
 import hashlib
 import io
-import logging
+import os
 from contextlib import suppress
 from functools import cache
 from typing import Any
@@ -18,8 +18,6 @@ from geoseg.models.cache import cache_folder, graph_path, store
 from geoseg.models.model import Model
 from geoseg.version import __version__
 
-logger = logging.getLogger(__name__)
-
 _KEPT_NETWORKS = 8
 
 
@@ -28,10 +26,19 @@ def core() -> Any:
     return ov.Core()
 
 
+def _instruction_cap() -> str | None:
+    """OpenVINO obeys this limit on the processor's instructions, but still offers bfloat16 and then fails."""
+    return os.environ.get("ONEDNN_MAX_CPU_ISA") or os.environ.get("DNNL_MAX_CPU_ISA")
+
+
 def suits_bfloat16(model: Model) -> bool:
     """ENet unpools to where a maximum was, and rounding would make ties."""
     is_enet = model.architecture is not None and model.architecture.name == "enet"
-    return not is_enet and "BF16" in core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+    return (
+        not is_enet
+        and not _instruction_cap()
+        and "BF16" in core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+    )
 
 
 def read_graph(model: Model, window_shape: tuple[int, int]) -> Any:
@@ -61,7 +68,10 @@ def compiled_network(model: Model, window_shape: tuple[int, int], precision: str
         window_shape,
         precision,
     )
-    path = cache_folder() / f"{hashlib.sha256(repr((facts, settings)).encode()).hexdigest()[:32]}.network"
+    path = (
+        cache_folder()
+        / f"{hashlib.sha256(repr((facts, settings, _instruction_cap())).encode()).hexdigest()[:32]}.network"
+    )
     with suppress(OSError, RuntimeError):
         stored = path.read_bytes()
         if hashlib.sha256(stored[32:]).digest() == stored[:32]:

@@ -1,4 +1,7 @@
+import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -30,6 +33,13 @@ def test_int8_is_the_default_and_close_to_float32():
     )
     assert (fast.precision, exact.precision) == ("int8", "float32")
     assert 0.995 < np.mean(read_band(fast.class_map) == read_band(exact.class_map)) < 1
+
+
+def test_int8_holds_on_the_instructions_of_an_older_processor():
+    command = [sys.executable, "-m", "geoseg_cli", "predict", TOWN, "-q", "--device", "cpu", "-o", "old"]
+    subprocess.check_call(command, env=os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"})
+    exact = geoseg.predict(TOWN, device="cpu", precision="float32")
+    assert np.mean(read_band("old/town_classes.tif") == read_band(exact.class_map)) > 0.995
 
 
 def test_no_dense_weight_can_saturate_a_processor_without_vnni():
