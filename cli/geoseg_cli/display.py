@@ -28,11 +28,11 @@ def _setting(name: str) -> Any:
     return click.get_current_context().meta.get(f"{SETTINGS}.{name}")
 
 
-def _say(kind: str, text: str) -> None:
+def _echo_error(text: str) -> None:
     if _setting("progress") == "json":
-        click.echo(json.dumps({kind: text}), err=True)
+        click.echo(json.dumps({"error": text}), err=True)
     else:
-        click.echo("Error: " * (kind == "error") + click.format_filename(text), err=True)
+        click.echo(f"Error: {click.format_filename(text)}", err=True)
 
 
 def fail(errors: Sequence[Exception]) -> NoReturn:
@@ -40,7 +40,7 @@ def fail(errors: Sequence[Exception]) -> NoReturn:
         if _setting("verbose"):
             traceback.print_exception(error)
         unexpected = f"unexpected {type(error).__name__}: {error}. --verbose shows where it came from."
-        _say("error", str(error) if isinstance(error, geoseg.GeosegError | OSError) else unexpected)
+        _echo_error(str(error) if isinstance(error, geoseg.GeosegError | OSError) else unexpected)
     sys.exit(2 if all(isinstance(error, geoseg.InputError) for error in errors) else 1)
 
 
@@ -62,8 +62,7 @@ def running() -> Iterator["ProgressCallback"]:
         ):
             yield (lambda _: None) if quiet else show
     except KeyboardInterrupt:
-        _say(
-            "error",
+        _echo_error(
             "interrupted. Earlier results are intact, and the same command goes on from any work saved.",
         )
         sys.exit(_INTERRUPTED)

@@ -15,6 +15,7 @@ from geoseg.training.recipes import built_in_recipes
 PLUGIN = "geoseg_processing"
 # Reserved names, until the project has a public address. The plugin repository wants both.
 REPOSITORY, EMAIL = "https://example.org/geoseg", "geoseg@example.org"
+_PRESETS = {"recipe": built_in_recipes(), "model": bundled_names()}
 
 
 def plugin_files(commands: click.Group, repository: str = REPOSITORY, email: str = EMAIL) -> dict[str, bytes]:
@@ -48,7 +49,7 @@ def _option(parameter: click.Parameter) -> dict[str, Any]:
         "type": facts["type"]["name"],
         "default": fallback if facts["default"] in (None, "") else facts["default"],
         "choices": facts["type"].get("choices"),
-        "presets": {"recipe": built_in_recipes(), "model": bundled_names()}.get(str(parameter.name)),
+        "presets": _PRESETS.get(str(parameter.name)),
         "multiple": parameter.multiple,
         "help": facts.get("help") or "",
     }

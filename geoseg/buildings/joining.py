@@ -6,7 +6,7 @@ import numpy as np
 import shapely
 
 from geoseg.arrays import Box
-from geoseg.buildings.pieces import Piece, can_be_split, split_joined
+from geoseg.buildings.pieces import Piece, can_be_split, reaches_border, split_joined
 from geoseg.buildings.splitting import Splitter
 
 _SHARES_AN_EDGE = "****1****"
@@ -28,8 +28,7 @@ class PieceJoiner:
         """Add a block's pieces. Returns the buildings that no later block can extend or precede."""
         if pieces:
             bounds = shapely.bounds([piece.outline for piece in pieces])
-            on_border = (bounds == (block.left, block.top, block.right, block.bottom)).any(axis=1)
-            for piece, is_cut in zip(pieces, on_border, strict=True):
+            for piece, is_cut in zip(pieces, reaches_border(bounds, block), strict=True):
                 (self._cut if is_cut else self._whole).append(piece)
         if block.right < self._scene.right or not (self._cut or self._whole):
             return []

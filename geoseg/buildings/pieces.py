@@ -60,6 +60,10 @@ def can_be_split(bounds: Array) -> Array:
     return np.asarray((right - left) * (bottom - top) <= MAX_SPLIT_PIXELS)
 
 
+def reaches_border(bounds: Array, block: Box) -> Array:
+    return np.asarray((bounds == (block.left, block.top, block.right, block.bottom)).any(axis=1))
+
+
 def _positions(pixels: Array) -> Array:
     return np.asarray(pixels[0].astype(np.int64) * WIDE + pixels[1])
 
@@ -73,7 +77,7 @@ def _pieces(pixels: Array, splitter: Splitter | None, block: Box | None) -> list
         bounds = _bounds(positions, owners)
         small, cut = can_be_split(bounds), np.zeros(len(bounds), bool)
         if block:
-            cut = (bounds == (block.left, block.top, block.right, block.bottom)).any(axis=1)
+            cut = reaches_border(bounds, block)
         waits = (small & cut)[owners]
         owners = splitter.split(positions, owners, scores.sum(axis=0) >= SURE * SCORE_UNIT, small & ~cut)
     firsts, lengths = runs_of(positions, owners)

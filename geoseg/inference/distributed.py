@@ -82,8 +82,7 @@ class DaskExecutor:
 
 
 def _squares(job: Job, after: Index, side: int) -> Iterator[list[Block]]:
-    remaining = (block for block in job.plan.blocks() if block.index > after)
-    for _, band in groupby(remaining, key=lambda block: block.index[0] // side):
+    for _, band in groupby(job.plan.blocks(after), key=lambda block: block.index[0] // side):
         by_column = sorted(band, key=lambda block: block.index[1] // side)
         yield from (
             list(square) for _, square in groupby(by_column, key=lambda block: block.index[1] // side)

@@ -19,7 +19,7 @@ from geoseg.buildings.pieces import Piece
 from geoseg.inference.blocks import BlockResult, ClassRuns
 from geoseg.inference.job import Job
 from geoseg.inference.local import Executor
-from geoseg.inference.plan import Plan
+from geoseg.inference.plan import START, Plan
 
 logger = logging.getLogger(__name__)
 
@@ -28,7 +28,7 @@ _LENGTH = struct.Struct("<I")
 
 def resumable(job: Job, executor: Executor, path: Path) -> Generator[BlockResult, None, None]:
     """All results in reading order: first those saved at `path` for this very job, then new ones."""
-    fingerprint, last = job.fingerprint(executor.engine), (-1, -1)
+    fingerprint, last = job.fingerprint(executor.engine), START
     with _opened(path, len(fingerprint)) as file:
         if file.read(len(fingerprint)) == fingerprint:
             logger.info("Going on from the saved blocks of %s.", job.imagery.source)

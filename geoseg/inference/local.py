@@ -30,8 +30,7 @@ class LocalExecutor:
         self._runtime, self.engine = runtime, runtime.engine
 
     def run(self, job: Job, after: Index) -> Generator[BlockResult, None, None]:
-        blocks = (block for block in job.plan.blocks() if block.index > after)
-        return run_blocks(job, self._runtime, blocks, lambda index: index > after)
+        return run_blocks(job, self._runtime, job.plan.blocks(after), lambda index: index > after)
 
 
 def run_blocks(

@@ -18,6 +18,7 @@ from geoseg.io.grid import Grid
 from geoseg.models.model import WINDOW_STEP, Model
 
 Index = tuple[int, int]
+START = (-1, -1)  # before every block
 
 
 @dataclass(frozen=True)
@@ -99,8 +100,8 @@ class Plan:
     def span(self, window: Index) -> Box:
         return _box(self.rows.span(window[0]), self.columns.span(window[1]))
 
-    def blocks(self) -> Iterator[Block]:
-        """In reading order: the blocks that a wanted window reaches, and the last of each row."""
+    def blocks(self, after: Index = START) -> Iterator[Block]:
+        """In reading order, `after` an index: those that a wanted window reaches, and each row's last."""
         reached = np.ones(self.window_counts, bool) if self.wanted is None else self.wanted.copy()
         reached[1:] |= reached[:-1]
         reached[:, 1:] |= reached[:, :-1]
@@ -108,7 +109,8 @@ class Plan:
         for row, start in enumerate(range(0, len(reached), self.windows_per_side)):
             columns = np.flatnonzero(reached[start : start + self.windows_per_side].any(axis=0))
             for column in dict.fromkeys((columns // self.windows_per_side).tolist()):
-                yield self.block((row, column))
+                if (row, column) > after:
+                    yield self.block((row, column))
 
     def neighbours(self, block: Block, step: int) -> list[Block]:
         """The blocks that `block` takes scores from (`step` -1), or gives scores to (`step` 1)."""

@@ -125,7 +125,8 @@ class Grid:
 
 def _crs_beside(dataset: Dataset) -> CRS | None:
     """A world file's CRS usually comes in a .prj file, which GDAL does not look for."""
-    if not local_files(dataset) or not (path := local_files(dataset)[0].with_suffix(".prj")).is_file():
+    files = local_files(dataset)
+    if not files or not (path := files[0].with_suffix(".prj")).is_file():
         return None
     try:
         return CRS.from_wkt(path.read_text(encoding="utf-8-sig"))

@@ -106,21 +106,22 @@ def saved_work(draft: Path) -> Path:
     return draft.parent.with_name("blocks")
 
 
-def publish(drafts: Sequence[Path], outputs: Sequence[Path], scratch: Path) -> None:
+def publish(
+    drafts: Sequence[Path], outputs: Sequence[Path], scratch: Path, optional: Collection[str] = ()
+) -> None:
     """Move old files aside and new ones in, undoing it all if any move fails.
 
-    An output whose draft was not written is only removed.
+    An output whose name is `optional` is only removed if its draft was not written.
     """
     replaced = scratch / "replaced"
     replaced.mkdir()
     earlier = [path.with_name(path.name + suffix) for path in outputs for suffix in ("", *_SIDECARS)]
     moves = [(path, replaced / path.name) for path in earlier if path.exists()]
+    pairs = zip(drafts, outputs, strict=True)
+    moves += [(draft, path) for draft, path in pairs if path.name not in optional or draft.exists()]
     done = []
     try:
-        for origin, target in [
-            *moves,
-            *(move for move in zip(drafts, outputs, strict=True) if move[0].exists()),
-        ]:
+        for origin, target in moves:
             origin.replace(target)
             done.append((origin, target))
     except BaseException:

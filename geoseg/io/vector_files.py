@@ -128,11 +128,12 @@ class Layer:
         shapes = without_collections(shapes)
         fields_only = frame.drop(columns=frame.geometry.name)
         frame = geopandas.GeoDataFrame(fields_only, geometry=shapes, crs=self.crs and self.crs.to_wkt())
-        if lacking := int((~is_polygon(shapes)).sum()):
+        kept = is_polygon(shapes)
+        if lacking := int((~kept).sum()):
             logger.warning(
                 "%d features of %s have no readable polygon, and are left out.", lacking, self.file
             )
-        return frame[is_polygon(shapes)]
+        return frame[kept]
 
 
 def is_polygon(shapes: Array) -> Array:

@@ -31,7 +31,7 @@ MIN_AGREEMENT = 0.98
 _CALIBRATION_WINDOWS, _CHECKED_WINDOWS = 64, 200
 
 
-def add_int8(folder: Path, corpus: Corpus) -> bool:
+def add_int8(folder: Path, corpus: Corpus) -> None:
     """Write the ranges into a model folder, unless they fail on the validation ground."""
     model, path = read_folder(folder), folder / INT8_FILE
     pixels = (
@@ -48,7 +48,6 @@ def add_int8(folder: Path, corpus: Corpus) -> bool:
     if fault:
         logger.info("int8 is left out, as %s. CPUs will run the model in floating point.", fault)
         path.unlink(missing_ok=True)
-    return not fault
 
 
 def _windows(model: Model, scenes: Sequence[Scene], most: int) -> Iterator[Array]:

@@ -9,6 +9,7 @@ from pathlib import Path
 from geoseg.errors import InputError
 from geoseg.io.rasters import gdal_session
 from geoseg.io.staging import check_outputs, file_ids, publish, work_folder
+from geoseg.models.folder import INT8_FILE
 from geoseg.models.model import Model
 from geoseg.training.checkpoints import load_checkpoint
 from geoseg.training.corpus import Corpus, TrainingData, load_corpus
@@ -103,7 +104,7 @@ def run_training(
             scratch, network.to(hardware.device), job, best["record"], history, data.origin, initial
         )
         folder.mkdir(exist_ok=True)
-        publish([scratch / name for name in FILES], outputs, scratch)
+        publish([scratch / name for name in FILES], outputs, scratch, optional=[INT8_FILE])
         for path in checkpoint, checkpoint.with_name(LOG_FILE):
             path.unlink()
     counts = confusion_of(best["record"])

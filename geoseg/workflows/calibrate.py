@@ -32,5 +32,5 @@ def write_calibrated(model: Model, data: Path, folder: Path, overwrite: bool) ->
         layout.write_description(model, scratch)
         add_int8(scratch, corpus)
         folder.mkdir(exist_ok=True)
-        publish([scratch / name for name in names], outputs, scratch)
+        publish([scratch / name for name in names], outputs, scratch, optional=[layout.INT8_FILE])
     return folder
