@@ -7,8 +7,8 @@ from tempfile import TemporaryDirectory
 
 import geoseg
 from benchmarks.common import XBD, write_mosaic
+from geoseg.models.architectures.registry import load_network
 from geoseg.models.loading import load_model
-from geoseg.models.networks import load_network
 
 # The last weights are kept, so the validation tiles choose nothing.
 BUDGET = {"steps": 800, "batch_size": 8, "crop": 224, "model_gsd": 0.47, "validations": 2, "keep": "last"}

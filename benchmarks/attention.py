@@ -8,8 +8,8 @@ import time
 import psutil
 import torch
 
-from geoseg.inference.quiet_openvino import ov
-from geoseg.models import rednet
+from geoseg.inference.runtimes.quiet_openvino import ov
+from geoseg.models.architectures import rednet
 
 FORMS = {"plain": rednet.attend_plainly, "fused": rednet.attend_fused, "chunked": rednet.attend_in_chunks}
 

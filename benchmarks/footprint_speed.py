@@ -12,8 +12,8 @@ import shapely
 from affine import Affine
 
 from benchmarks.common import GEOSEG, parser, tile_pairs, timed, verdict
-from geoseg.io.grid import Grid
-from geoseg.io.placement import polygons_on
+from geoseg.rasters.grid import Grid
+from geoseg.vectors.placement import polygons_on
 
 CRS, TRANSFORM = "EPSG:32616", Affine(0.47, 0, 600_000, 0, -0.47, 3_340_000)
 

@@ -13,9 +13,9 @@ import torch
 
 import geoseg
 from benchmarks.common import GEOSEG, confusion, f1_scores, parser, timed, verdict, write_mosaic
-from geoseg.inference.devices import open_runtime
+from geoseg.inference.runtimes.devices import open_runtime
+from geoseg.models.architectures.registry import load_network
 from geoseg.models.loading import load_model
-from geoseg.models.networks import load_network
 
 PROGRAMS = Path(__file__).with_name("peer_programs.py")
 # Overlaps as shares of the window: the tool's fastest, then its usual one or geoseg's.

@@ -20,8 +20,8 @@ from torchgeo.trainers import SemanticSegmentationTask
 import geoseg
 from benchmarks.accuracy import at_5_cm
 from benchmarks.common import tile_pairs, verdict
-from geoseg.models.networks import build_network, new_architecture
-from geoseg.training.datasets import SceneDataset
+from geoseg.data.datasets import SceneDataset
+from geoseg.models.architectures.registry import build_network, new_architecture
 from geoseg.training.fitting import precision_on
 
 BATCH, CROP, GSD, WARM_UP, STEPS = 8, 224, 0.47, 4, 16

@@ -9,8 +9,7 @@ from geoseg.version import __version__
 if TYPE_CHECKING:
     from geoseg.evaluation.audit import Audit
     from geoseg.evaluation.scores import Scores
-    from geoseg.io.vector_files import VectorFile
-    from geoseg.reports.zone_counts import ZoneCounts
+    from geoseg.vectors.files import VectorFile
     from geoseg.workflows.adapt import adapt
     from geoseg.workflows.doctor import Diagnosis, doctor
     from geoseg.workflows.evaluate import Evaluation, evaluate
@@ -21,13 +20,14 @@ if TYPE_CHECKING:
     from geoseg.workflows.train import Training, train
     from geoseg.workflows.transfer import transfer
     from geoseg.workflows.vectorize import Vectorization, vectorize
+    from geoseg.zones.counts import ZoneCounts
 
 # Imported on first use, so that `geoseg --help` starts at once.
 _NAMES_IN = {
     "evaluation.audit": ["Audit"],
     "evaluation.scores": ["Scores"],
-    "io.vector_files": ["VectorFile"],
-    "reports.zone_counts": ["ZoneCounts"],
+    "vectors.files": ["VectorFile"],
+    "zones.counts": ["ZoneCounts"],
     "workflows.adapt": ["adapt"],
     "workflows.doctor": ["Diagnosis", "doctor"],
     "workflows.evaluate": ["Evaluation", "evaluate"],

@@ -14,6 +14,8 @@ from geoseg.errors import InputError
 
 NODATA = 255
 MAX_CLASSES = 254
+# What a building can be besides one of a scheme's grades.
+NOT_ASSESSED, NOT_A_BUILDING = "not-assessed", "background"
 _COLOUR = re.compile("#[0-9a-fA-F]{6}")
 
 

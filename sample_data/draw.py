@@ -13,8 +13,8 @@ from rasterio.crs import CRS
 from scipy import ndimage
 from shapely import affinity
 
-from geoseg.io.classmaps import write_class_map
-from geoseg.io.grid import Grid
+from geoseg.rasters.class_maps import write_class_map
+from geoseg.rasters.grid import Grid
 from geoseg.schemes import load_scheme
 
 METRES, PIXELS = 320, 800

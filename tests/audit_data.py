@@ -10,8 +10,8 @@ import shapely
 from sklearn import metrics
 
 import geoseg
-from geoseg.io.classmaps import write_class_map
-from geoseg.io.grid import Grid
+from geoseg.rasters.class_maps import write_class_map
+from geoseg.rasters.grid import Grid
 from tests.helpers import UTM, XBD, utm
 
 

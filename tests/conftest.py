@@ -1,7 +1,7 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
-from geoseg.inference.cpu_runtime import CpuRuntime
+from geoseg.inference.runtimes.cpu import CpuRuntime
 from tests import helpers
 
 settings.register_profile(

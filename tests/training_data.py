@@ -7,7 +7,7 @@ import geopandas
 import numpy as np
 import shapely
 
-from geoseg.labels.layouts import find_samples
+from geoseg.data.layouts import find_samples
 from geoseg.training.corpus import TrainingData, load_corpus
 from geoseg.training.recipes import Recipe
 from tests.helpers import UTM, painted, utm, village, write_raster

@@ -1,1 +1,1 @@
-"""Graded building polygons from class pixels."""
+"""The record of buildings, and how detected and given ones get into it."""

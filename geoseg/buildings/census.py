@@ -10,8 +10,8 @@ import shapely
 from shapely.affinity import translate
 
 from geoseg.arrays import Array, Box
-from geoseg.buildings.grading import NOT_ASSESSED, Grades
-from geoseg.schemes import Scheme
+from geoseg.buildings.grading import Grades
+from geoseg.schemes import NOT_ASSESSED, Scheme
 
 EXAMPLES = 8
 _OVERVIEW_SIDE = 1100

@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 
 from geoseg.arrays import Array
-from geoseg.schemes import Scheme
+from geoseg.schemes import NOT_ASSESSED, Scheme
 
-NOT_ASSESSED = "not-assessed"
 CHECK_BELOW = 0.6
 MIN_VISIBLE = 0.5
 # Mean building score that a footprint needs. Rubble scores low, but so does a cloud, so calling a

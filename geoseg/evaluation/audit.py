@@ -6,15 +6,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from geoseg.errors import InputError
-from geoseg.evaluation.cells import cell_grids
 from geoseg.evaluation.fairness import Difference, Fairness, change_between, compare_groups
-from geoseg.evaluation.findings import finding
+from geoseg.evaluation.intervals import cell_grids
 from geoseg.evaluation.pairs import Pair
 from geoseg.evaluation.scores import Region, Scorer, Scores
 from geoseg.evaluation.tally import Tally, strips_of, tally
-from geoseg.evaluation.zones import Breakdown
-from geoseg.io.cluster import Cluster
+from geoseg.inference.dask_cluster import Cluster
 from geoseg.schemes import Scheme
+from geoseg.zones.zoning import Zoning
 
 
 @dataclass(frozen=True)
@@ -41,7 +40,7 @@ class _Scored:
 def audit(
     predictions: Mapping[str, Sequence[Pair]],
     scheme: Scheme,
-    breakdown: Breakdown,
+    zoning: Zoning,
     min_area: float,
     block_size: float | None,
     show: Callable[[str, int, int], None],
@@ -52,23 +51,23 @@ def audit(
     for name, pairs in predictions.items():
         cells = cell_grids([pair.grid for pair in pairs], block_size)
         counts = tally(
-            pairs, cells, breakdown, scheme, min_area, lambda: show("Counting", next(steps), total), cluster
+            pairs, cells, zoning, scheme, min_area, lambda: show("Counting", next(steps), total), cluster
         )
-        _check_overlap(name, pairs, counts, breakdown)
-        scored.append(_scored(name, counts, breakdown))
+        _check_overlap(name, pairs, counts, zoning)
+        scored.append(_scored(name, counts, zoning))
     first, *others = scored
     return [first.audit, *(replace(other.audit, difference=_difference(first, other)) for other in others)]
 
 
-def _check_overlap(name: str, pairs: Sequence[Pair], counts: Tally, breakdown: Breakdown) -> None:
+def _check_overlap(name: str, pairs: Sequence[Pair], counts: Tally, zoning: Zoning) -> None:
     side = len(counts.scheme.classes) + 1
     if not counts.pixels.sum(axis=0).reshape(side, side)[:-1, :-1].any():
         raise InputError(f"{name} and {pairs[0].sample.labels} do not overlap: no pixel has a class in both")
-    if breakdown.source and not any(features for features, _ in counts.units):
-        raise InputError(f"{breakdown.source}: the zones do not overlap {name}")
+    if zoning.source and not any(features for features, _ in counts.units):
+        raise InputError(f"{zoning.source}: the zones do not overlap {name}")
 
 
-def _scored(name: str, counts: Tally, breakdown: Breakdown) -> _Scored:
+def _scored(name: str, counts: Tally, zoning: Zoning) -> _Scored:
     scorer = Scorer(counts)
     overall, nothing = scorer.region(np.arange(len(counts.units))), scorer.region(np.arange(0))
 
@@ -76,8 +75,8 @@ def _scored(name: str, counts: Tally, breakdown: Breakdown) -> _Scored:
         units = counts.units_in(features)
         return scorer.region(units) if len(units) else nothing
 
-    groups = {group: region(features) for group, features in breakdown.groups.items()}
-    zones = {zone: region(features).scores for zone, features in breakdown.zones.items()}
+    groups = {group: region(features) for group, features in zoning.groups.items()}
+    zones = {zone: region(features).scores for zone, features in zoning.zones.items()}
     fairness, by_group = compare_groups(groups), {group: each.scores for group, each in groups.items()}
     sentence = finding(overall.scores, zones, by_group, fairness)
     return _Scored(
@@ -108,3 +107,33 @@ def _difference(first: _Scored, other: _Scored) -> Difference:
         },
         gap=gap,
     )
+
+
+def finding(
+    overall: Scores, zones: Mapping[str, Scores], groups: Mapping[str, Scores], fairness: Fairness | None
+) -> str:
+    if fairness:
+        worst, best = fairness.worst_group, fairness.best_group
+        figures = f"mIoU {fairness.worst_miou:.2f} against {fairness.best_miou:.2f}"
+        if fairness.clear:
+            verdict = f"The map is worse for {worst} than for {best}: {figures}, more than chance explains."
+        elif fairness.gap_interval:
+            verdict = f"There is no clear gap between {worst} and {best} ({figures})"
+            verdict += f", though one of up to {fairness.gap_interval[1]:.2f} cannot be ruled out."
+        else:
+            verdict = f"There is too little labelled ground to compare {worst} with {best} ({figures})."
+        return verdict + _missed({f" in {name}": groups[name] for name in (worst, best)})
+    verdict = f"The map's mIoU is {overall.miou:.2f}, and its weakest class is {overall.worst_class_name}."
+    judged = {name: scores.miou or 0 for name, scores in zones.items() if not scores.too_little_data}
+    if len(judged) > 1:
+        lowest = min(judged, key=judged.__getitem__)
+        verdict += (
+            f" Of the zones with enough labelled ground, {lowest} scores lowest, at {judged[lowest]:.2f}."
+        )
+    return verdict + _missed({"": overall})
+
+
+def _missed(places: Mapping[str, Scores]) -> str:
+    errors = {place: scores.buildings for place, scores in places.items() if scores.buildings}
+    parts = [f"{each.missed:,} of {each.damaged:,}{place}" for place, each in errors.items() if each.damaged]
+    return f" Damaged buildings missed: {', and '.join(parts)}." if parts else ""

@@ -6,13 +6,12 @@ import numpy as np
 import shapely
 
 from geoseg.arrays import Array, Box
-from geoseg.evaluation.objects import Fragments, find_fragments
+from geoseg.data.polygons import PolygonLabels
+from geoseg.evaluation.objects import Fragments, covered, find_fragments, runs_within
 from geoseg.evaluation.pairs import Pair
-from geoseg.evaluation.runs import covered, runs_within
-from geoseg.io.grid import Grid
-from geoseg.io.placement import outline
-from geoseg.labels.polygons import PolygonLabels
+from geoseg.rasters.grid import Grid
 from geoseg.schemes import NODATA, Scheme
+from geoseg.vectors.placement import outline
 
 # Pixels that lie in the same features and the same square.
 Unit = tuple[tuple[int, ...], int]

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from geoseg.data.layouts import RASTER_SUFFIXES, data_set, files_in
+from geoseg.data.samples import Sample, Where, chosen, described, find_table, plain_name, values_of
 from geoseg.errors import InputError
-from geoseg.io.vector_files import VECTOR_SUFFIXES
-from geoseg.labels.layouts import RASTER_SUFFIXES, data_set, files_in
-from geoseg.labels.samples import Sample, plain_name
-from geoseg.labels.tables import Where, chosen, described, find_table
+from geoseg.vectors.files import VECTOR_SUFFIXES
+from geoseg.zones.zoning import Zoning, members_by_name
 
 
 @dataclass(frozen=True)
@@ -78,3 +78,10 @@ def _named(samples: Sequence[Sample], names: Sequence[str]) -> list[Sample]:
                 f"both {first} and {second} could be the truth for '{name}'. Give one split's folder."
             )
     return [sample for name in names for sample in by_name[name]]
+
+
+def by_samples(samples: Sequence[Sample], group_field: str | None) -> Zoning:
+    """Without `group_field`, the groups are those that the data set itself has, if any."""
+    if not group_field and not all(sample.attributes.get("group") for sample in samples):
+        return Zoning()
+    return Zoning(groups=dict(sorted(members_by_name(values_of(samples, group_field or "group")).items())))

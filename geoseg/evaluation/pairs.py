@@ -5,17 +5,16 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from geoseg.arrays import Array
+from geoseg.data.classes import label_scheme, scheme_in
+from geoseg.data.labels import Labels, open_labels
+from geoseg.data.polygons import PolygonFiles, PolygonLabels
+from geoseg.data.samples import Sample
 from geoseg.errors import InputError
-from geoseg.io.grid import Grid, usable_grid
-from geoseg.io.placement import NOWHERE
-from geoseg.io.rasters import RasterSource
-from geoseg.io.vector_files import VectorFile
-from geoseg.labels.classes import label_scheme, scheme_in
-from geoseg.labels.masks import mask_labels
-from geoseg.labels.opening import Labels, open_labels
-from geoseg.labels.polygons import PolygonFiles, PolygonLabels
-from geoseg.labels.samples import Sample
+from geoseg.rasters.grid import NOWHERE, Grid, usable_grid
+from geoseg.rasters.masks import mask_labels
+from geoseg.rasters.sources import RasterSource
 from geoseg.schemes import Scheme, SchemeLike, class_key, load_scheme
+from geoseg.vectors.files import VectorFile
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +39,7 @@ class Pair:
 
 
 @dataclass(frozen=True)
-class Reading:
+class LabelOptions:
     """What the files leave unsaid, and the scheme to merge both sides into."""
 
     classes: Scheme | None = None
@@ -51,12 +50,12 @@ class Reading:
     gsd: float | None = None
 
     @classmethod
-    def of(cls, classes: SchemeLike | None, merge: SchemeLike | None) -> "Reading":
+    def of(cls, classes: SchemeLike | None, merge: SchemeLike | None) -> "LabelOptions":
         return cls(load_scheme(classes) if classes else None, load_scheme(merge) if merge else None)
 
 
 def open_pairs(
-    maps: Sequence[Path], samples: Sequence[Sample], reading: Reading
+    maps: Sequence[Path], samples: Sequence[Sample], reading: LabelOptions
 ) -> tuple[list[Pair], Scheme]:
     """Pair each class map with its sample's labels. Returns the scheme that they are compared in."""
     files, stored = (

@@ -15,11 +15,11 @@ from geoseg.arrays import Array, Box
 from geoseg.evaluation.counting import StripCounts, Unit, count_strip
 from geoseg.evaluation.objects import COLUMNS, Fragments, building_errors
 from geoseg.evaluation.pairs import Pair
-from geoseg.evaluation.zones import Breakdown
-from geoseg.io.cluster import Cluster
-from geoseg.io.grid import Grid
+from geoseg.inference.dask_cluster import Cluster
+from geoseg.rasters.grid import Grid
 from geoseg.schemes import Scheme
 from geoseg.threads import in_order
+from geoseg.zones.zoning import Zoning
 
 _STRIP_ROWS, _STRIP_PIXELS = 512, 2**22
 _MAX_THREADS, _STRIPS_PER_TASK = 4, 16
@@ -61,7 +61,7 @@ def strips_of(grid: Grid) -> list[Box]:
 def tally(
     pairs: Sequence[Pair],
     cells: list[Grid],
-    breakdown: Breakdown,
+    zoning: Zoning,
     scheme: Scheme,
     min_area: float | None,
     advance: Callable[[], None],
@@ -72,7 +72,7 @@ def tally(
     pixels, buildings, first_cell = [], [], 0
     for number, (pair, own_cells) in enumerate(zip(pairs, cells, strict=True)):
         min_pixels = None if min_area is None else min_area / math.prod(pair.grid.pixel_size_m() or [1])
-        features = breakdown.features_on(pair.grid, number)
+        features = zoning.features_on(pair.grid, number)
         own: dict[Unit, int] = {}
         fragments: list[Fragments] = []
         count = partial(

@@ -7,16 +7,15 @@ import numpy as np
 import shapely
 
 from geoseg.arrays import Array, Box
-from geoseg.buildings.evidence import Cells
-from geoseg.buildings.pieces import Piece, find_pieces
-from geoseg.inference.handover import Handover
+from geoseg.buildings.detection.pieces import Piece, find_pieces
+from geoseg.buildings.footprints.scores import Cells
 from geoseg.inference.job import Job
 from geoseg.inference.plan import Block
 from geoseg.inference.regrid import class_strips
-from geoseg.inference.stitching import Stitched, gather_patches, stitch
+from geoseg.inference.stitching import Handover, Stitched, gather_patches, stitch
 from geoseg.inference.windows import Preview, WindowScorer
-from geoseg.io.placement import burn
 from geoseg.schemes import NODATA
+from geoseg.vectors.placement import burn
 
 
 class ClassRuns(NamedTuple):

@@ -8,13 +8,13 @@ import numpy as np
 import shapely
 
 from geoseg.arrays import Array, Box
-from geoseg.buildings.evidence import Evidence
-from geoseg.buildings.splitting import Splitter
+from geoseg.buildings.detection.splitting import Splitter
+from geoseg.buildings.footprints.scores import ScoreRaster
 from geoseg.inference.plan import Plan
-from geoseg.io.grid import Grid
-from geoseg.io.imagery import Picture
-from geoseg.io.placement import outline
 from geoseg.models.model import Model
+from geoseg.rasters.grid import Grid
+from geoseg.rasters.imagery import Imagery
+from geoseg.vectors.placement import outline
 from geoseg.version import __version__
 
 
@@ -22,13 +22,13 @@ from geoseg.version import __version__
 class Job:
     """`grid` is the model's, and `within` the area of interest in its pixels. It holds no open file."""
 
-    imagery: Picture
+    imagery: Imagery
     grid: Grid
     plan: Plan
     model: Model
     within: Array | None
     splitter: Splitter | None = None
-    evidence: Evidence | None = None
+    evidence: ScoreRaster | None = None
 
     def fingerprint(self, *more: object) -> bytes:
         """Changes with the imagery, the model or any option that a block depends on."""
@@ -40,7 +40,7 @@ class Job:
         return hashlib.sha256(repr(facts).encode()).digest()
 
 
-def plan_windows(imagery: Picture, grid: Grid, model: Model, within: Array | None) -> Plan:
+def plan_windows(imagery: Imagery, grid: Grid, model: Model, within: Array | None) -> Plan:
     """The scene's windows, without those that are known to be empty or unwanted before reading."""
     plan = Plan.of(grid, model)
     wanted, source = np.zeros(plan.window_counts, bool), imagery.grid.box

@@ -14,8 +14,8 @@ import zstandard
 from safetensors import numpy as tensors
 
 from geoseg.arrays import Array, Box
-from geoseg.buildings.evidence import Cells
-from geoseg.buildings.pieces import Piece
+from geoseg.buildings.detection.pieces import Piece
+from geoseg.buildings.footprints.scores import Cells
 from geoseg.inference.blocks import BlockResult, ClassRuns
 from geoseg.inference.job import Job
 from geoseg.inference.local import Executor

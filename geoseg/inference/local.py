@@ -6,10 +6,10 @@ from functools import partial
 from typing import Protocol
 
 from geoseg.inference.blocks import BlockResult, predict_block
-from geoseg.inference.handover import Handover
 from geoseg.inference.job import Job
 from geoseg.inference.plan import Block, Index
-from geoseg.inference.runtime import Engine, Runtime
+from geoseg.inference.runtimes.interface import Engine, Runtime
+from geoseg.inference.stitching import Handover
 from geoseg.inference.windows import WindowScorer
 from geoseg.threads import in_order
 

@@ -14,8 +14,8 @@ from itertools import compress, pairwise, product
 import numpy as np
 
 from geoseg.arrays import Array, Box
-from geoseg.io.grid import Grid
 from geoseg.models.model import WINDOW_STEP, Model
+from geoseg.rasters.grid import Grid
 
 Index = tuple[int, int]
 START = (-1, -1)  # before every block

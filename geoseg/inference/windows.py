@@ -9,10 +9,10 @@ import numpy as np
 from geoseg.arrays import Array, Box
 from geoseg.buildings.census import overview_step
 from geoseg.inference.plan import Index, Plan, with_pixels_before
-from geoseg.inference.runtime import DeviceArray, Runtime
-from geoseg.io.grid import Grid
-from geoseg.io.imagery import Reader
-from geoseg.io.resample import fill_missing, read_resampled
+from geoseg.inference.runtimes.interface import DeviceArray, Runtime
+from geoseg.rasters.grid import Grid
+from geoseg.rasters.imagery import ImageryReader
+from geoseg.rasters.resample import fill_missing, read_resampled
 
 # A box of a report's overview, and the imagery there.
 Preview = tuple[Box, Array]
@@ -35,7 +35,7 @@ class Patch(NamedTuple):
 
 @dataclass(frozen=True)
 class WindowScorer:
-    reader: Reader
+    reader: ImageryReader
     grid: Grid
     plan: Plan
     runtime: Runtime

@@ -38,8 +38,8 @@ def graph_path(model: Model) -> Path:
 
 def _export(model: Model, path: Path) -> None:
     logger.info("Preparing '%s' for the CPU. This happens once.", model.name)
-    from geoseg.models.graphs import export_graph
-    from geoseg.models.networks import load_network
+    from geoseg.models.architectures.registry import load_network
+    from geoseg.models.saving import export_graph
 
     graph = export_graph(load_network(model), model)
     try:

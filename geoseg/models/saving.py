@@ -1,13 +1,21 @@
 """Writing a network as a model folder. Importing this imports torch."""
 
 import copy
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
+import onnx
+import onnxscript.optimizer
 import torch
+from onnx import helper, numpy_helper
 from safetensors.torch import save
 
+from geoseg.errors import InputError
 from geoseg.models.folder import GRAPH_FILE, WEIGHTS_FILE, write_description
-from geoseg.models.graphs import export_graph
 from geoseg.models.model import Model
 
 
@@ -19,3 +27,65 @@ def save_model(network: torch.nn.Module, model: Model, folder: Path, half: bool 
     (folder / WEIGHTS_FILE).write_bytes(save(weights))
     (folder / GRAPH_FILE).write_bytes(export_graph(network.float(), model).SerializeToString())
     write_description(model, folder)
+
+
+def export_graph(network: torch.nn.Module, model: Model) -> onnx.ModelProto:
+    """A float32 graph from normalised pixels to logits, of free size unless the window is fixed."""
+    example = torch.zeros(2, len(model.bands), *model.window)
+    try:
+        with torch.no_grad():
+            network.eval()(example)
+    except (RuntimeError, ValueError, AssertionError) as error:
+        raise InputError(
+            f"the model '{model.name}' does not run on {model.window[0]} px windows; give --window ({error})"
+        ) from error
+    free = torch.export.Dim.DYNAMIC
+    with _quiet():
+        # The exporter's own optimiser would fold batch norm into the weights; see `_store_compactly`.
+        program = torch.onnx.export(
+            network,
+            (example,),
+            input_names=["pixels"],
+            output_names=["logits"],
+            dynamic_shapes=({0: free} if model.fixed_window else {0: free, 2: free, 3: free},),
+            opset_version=18,
+            optimize=False,
+            verbose=False,
+        )
+        assert program is not None
+        onnxscript.optimizer.inline(program.model)
+        onnxscript.optimizer.fold_constants(program.model)
+        onnxscript.optimizer.remove_unused_nodes(program.model)
+    proto = program.model_proto
+    graph = proto.graph
+    # These hold stack traces, with the paths of the computer that exported the graph.
+    for part in graph, *graph.node, *graph.input, *graph.output, *graph.initializer:
+        part.ClearField("metadata_props")
+    graph.ClearField("value_info")
+    _store_compactly(graph)
+    return proto
+
+
+def _store_compactly(graph: onnx.GraphProto) -> None:
+    """Keep weights as float16 where that loses nothing. Runtimes widen them again on loading."""
+    casts = []
+    for tensor in graph.initializer:
+        values = numpy_helper.to_array(tensor)
+        if values.dtype == np.float32 and values.ndim > 1 and np.abs(values).max(initial=0) < 6e4:
+            name, halved = tensor.name, values.astype(np.float16)
+            if np.array_equal(halved, values):
+                tensor.CopyFrom(numpy_helper.from_array(halved, f"{name}.half"))
+                casts.append(helper.make_node("Cast", [tensor.name], [name], to=onnx.TensorProto.FLOAT))
+    for cast in casts:
+        graph.node.insert(0, cast)
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """The exporter warns about its own internals, which users can do nothing about."""
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(logging.NOTSET)

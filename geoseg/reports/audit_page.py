@@ -10,10 +10,10 @@ import shapely
 from geoseg.arrays import Array
 from geoseg.evaluation.audit import Audit
 from geoseg.evaluation.intervals import MIN_BLOCKS
-from geoseg.evaluation.zones import Breakdown
-from geoseg.reports.choropleth import Scale
+from geoseg.reports.audit_tables import Scale
 from geoseg.reports.pages import svg_zones, write_page
 from geoseg.schemes import Scheme
+from geoseg.zones.zoning import Zoning
 
 _MAP_SIZE = 760, 520
 
@@ -23,11 +23,11 @@ def write_audit_page(
     audits: Sequence[Audit],
     truth: str,
     scheme: Scheme,
-    breakdown: Breakdown,
+    zoning: Zoning,
     left_out: Sequence[str],
 ) -> None:
-    shown = [zone for zone in breakdown.zones if any(audit.zones[zone].pixels for audit in audits)]
-    outlines, size = _outlines(breakdown, shown) if shown else ([], _MAP_SIZE)
+    shown = [zone for zone in zoning.zones if any(audit.zones[zone].pixels for audit in audits)]
+    outlines, size = _outlines(zoning, shown) if shown else ([], _MAP_SIZE)
     write_page(
         path,
         "audit.html",
@@ -38,16 +38,16 @@ def write_audit_page(
         outlines=outlines,
         map_size=size,
         scale=Scale.of(audits),
-        zone_groups=breakdown.zone_groups,
+        zone_groups=zoning.zone_groups,
         left_out=left_out,
         min_blocks=MIN_BLOCKS,
     )
 
 
-def _outlines(breakdown: Breakdown, zones: list[str]) -> tuple[list[dict[str, Any]], tuple[int, int]]:
+def _outlines(zoning: Zoning, zones: list[str]) -> tuple[list[dict[str, Any]], tuple[int, int]]:
     """The zones with north up, and the size of the drawing."""
-    shapes = np.array([breakdown.shapes[zone] for zone in zones])
-    if breakdown.frame.crs and breakdown.frame.crs.is_geographic:
+    shapes = np.array([zoning.shapes[zone] for zone in zones])
+    if zoning.frame.crs and zoning.frame.crs.is_geographic:
         longitude, latitude = shapely.get_coordinates(shapes[0])[0]
 
         def flatten(points: Array) -> Array:

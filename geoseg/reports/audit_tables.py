@@ -1,17 +1,61 @@
 """Audits as flat tables."""
 
-from collections.abc import Sequence
-from dataclasses import fields
+import math
+from bisect import bisect_right
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
 from geoseg.evaluation.audit import Audit
 from geoseg.evaluation.scores import Scores
-from geoseg.evaluation.zones import Breakdown
-from geoseg.io.vectors import write_default_styles
-from geoseg.reports.choropleth import Scale
-from geoseg.reports.tables import write_csv
-from geoseg.reports.zone_layers import write_zones
+from geoseg.reports.exports import write_csv
+from geoseg.reports.styles import UNKNOWN, Rule, rule_style
+from geoseg.vectors.writing import write_default_styles
+from geoseg.zones.counts import write_zones
+from geoseg.zones.zoning import Zoning
+
+# From viridis, which reads in order under any colour vision. Dark is bad.
+COLOURS = ("#440154", "#3b528b", "#21918c", "#5ec962", "#fde725")
+_STEPS = (0.01, 0.02, 0.05, 0.1, 0.2)
+
+
+@dataclass(frozen=True)
+class Scale:
+    """Round breaks between the colours, shared by all the predictions of an audit."""
+
+    breaks: list[float]
+
+    @classmethod
+    def of(cls, audits: Iterable[Audit]) -> "Scale":
+        values = [
+            zone.miou for audit in audits for zone in audit.zones.values() if zone.miou is not None
+        ] or [0, 1]
+        for step in _STEPS:
+            low = min(math.floor(min(values) / step) * step, 1 - len(COLOURS) * step)
+            if low + len(COLOURS) * step >= max(values):
+                break
+        return cls([round(low + index * step, 2) for index in range(len(COLOURS) + 1)])
+
+    def colour(self, miou: float | None) -> str:
+        return UNKNOWN if miou is None else COLOURS[bisect_right(self.breaks[1:-1], miou)]
+
+    @property
+    def legend(self) -> list[tuple[str, str]]:
+        return [
+            (f"{self.breaks[n]:.2f} to {self.breaks[n + 1]:.2f}", colour) for n, colour in enumerate(COLOURS)
+        ]
+
+    def qgis_style(self) -> str:
+        edges = [-1, *self.breaks[1:-1], 2]
+        rules = [
+            Rule(f"mIoU {label}", f'"miou" >= {edges[n]} AND "miou" < {edges[n + 1]}', colour)
+            for n, (label, colour) in enumerate(self.legend)
+        ]
+        rules.append(Rule("No labelled ground", '"miou" IS NULL', UNKNOWN, "no", UNKNOWN))
+        weak = '"too_little_data" AND "pixels" > 0'
+        return rule_style([*rules, Rule("Too little labelled ground", weak, "#ffffff", "b_diagonal")], 0.85)
+
 
 _TYPES = dict.fromkeys(["group", "prediction", "worst_class_name"], "str") | {"too_little_data": "bool"}
 _TYPES |= dict.fromkeys(["pixels", "damaged", "missed", "flagged", "flagged_wrongly", "count_error"], "int")
@@ -56,7 +100,7 @@ def write_audit_csv(path: Path, audits: Sequence[Audit]) -> None:
     write_csv(path, ["prediction", "level", "name", *flat(audits[0].overall)], rows)
 
 
-def write_audit_layers(path: Path, audits: Sequence[Audit], zones: Breakdown) -> None:
+def write_audit_layers(path: Path, audits: Sequence[Audit], zones: Zoning) -> None:
     """The layer `zones`, and `zones_2` and so on for further predictions."""
     layers = ["zones", *(f"zones_{number}" for number in range(2, len(audits) + 1))]
     fields = {name: _TYPES.get(name, "float") for name in ["group", "prediction", *flat(audits[0].overall)]}

@@ -12,21 +12,22 @@ import shapely
 
 from geoseg.arrays import Array
 from geoseg.buildings.census import Census, overview_step
-from geoseg.buildings.grading import CHECK_BELOW, NOT_ASSESSED
-from geoseg.io.grid import Grid
-from geoseg.io.imagery import Picture
-from geoseg.io.placement import outline
+from geoseg.buildings.grading import CHECK_BELOW
 from geoseg.models.model import Model
+from geoseg.rasters.grid import Grid
+from geoseg.rasters.imagery import Imagery
 from geoseg.reports import pictures, styles
 from geoseg.reports.pages import svg_zones, write_page
-from geoseg.reports.zone_counts import ZoneCounts
+from geoseg.schemes import NOT_ASSESSED
+from geoseg.vectors.placement import outline
+from geoseg.zones.counts import ZoneCounts
 
 
 @dataclass(frozen=True)
 class Report:
     """`zone_shapes` are in the pixels of `grid`, and `backdrop` is the overview of the imagery."""
 
-    imagery: Picture
+    imagery: Imagery
     names: list[str]
     date: str | None
     grid: Grid

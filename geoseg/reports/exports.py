@@ -1,6 +1,7 @@
 """A GeoPackage's layers in the other formats that mapping teams use."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import csv
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -13,9 +14,8 @@ from fiona.errors import FionaError
 
 from geoseg.defaults import EXPORTS
 from geoseg.errors import InputError, OutputError
-from geoseg.io.placement import transformed
-from geoseg.io.vectors import Feature, as_record
-from geoseg.reports.tables import write_csv
+from geoseg.vectors.placement import transformed
+from geoseg.vectors.writing import Feature, as_record
 
 _BATCH = 5000
 _XML_CONTROLS = dict.fromkeys(set(range(32)) - {9, 10, 13})
@@ -119,3 +119,17 @@ def _write_kml(path: Path, layer: str, features: Iterator[Feature], colours: Map
                     )
             file.write(tostring(mark, encoding="unicode") + "\n")
         file.write("</Document></kml>\n")
+
+
+def write_csv(path: Path, header: Iterable[str], rows: Iterable[Iterable[Any]]) -> None:
+    # The byte-order mark tells Excel that it is UTF-8.
+    with path.open("w", newline="", encoding="utf-8-sig") as file:
+        table = csv.writer(file)
+        table.writerow(_as_text(header))
+        table.writerows(map(_as_text, rows))
+
+
+def _as_text(cells: Iterable[Any]) -> list[Any]:
+    """An apostrophe stops a spreadsheet from running a name as a formula."""
+    starts = tuple("=+-@\t\r")
+    return [f"'{cell}" if isinstance(cell, str) and cell.startswith(starts) else cell for cell in cells]

@@ -12,9 +12,9 @@ from PIL import Image, ImageDraw
 
 from geoseg.arrays import Array, Box
 from geoseg.buildings.census import Example
-from geoseg.io.grid import Grid
-from geoseg.io.imagery import Reader
-from geoseg.io.resample import read_resampled
+from geoseg.rasters.grid import Grid
+from geoseg.rasters.imagery import ImageryReader
+from geoseg.rasters.resample import read_resampled
 from geoseg.reports.pages import svg_path
 
 _CHIP_M, _MAX_CHIP_M = 40, 120
@@ -64,7 +64,7 @@ def with_classes(backdrop: Array, channels: Array, colours: Sequence[tuple[int, 
     return Image.blend(as_picture(backdrop), Image.fromarray(palette[channels.clip(max=len(colours))]), 0.65)
 
 
-def chip(example: Example, reader: Reader, grid: Grid) -> Chip:
+def chip(example: Example, reader: ImageryReader, grid: Grid) -> Chip:
     """The ground around a building, at up to twice the detail that the model saw."""
     zoom = 2 if reader.imagery.grid.width >= 2 * grid.width else 1
     fine, outline = (

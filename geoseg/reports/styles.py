@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 from xml.etree.ElementTree import Element, SubElement, tostring
 
-from geoseg.buildings.grading import NOT_ASSESSED
-from geoseg.schemes import Scheme
+from geoseg.schemes import NOT_ASSESSED, Scheme
 
 UNKNOWN = "#999999"
 # ColorBrewer's Purples, which reads in order under any colour vision and is no grade's colour.

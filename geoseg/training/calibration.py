@@ -8,9 +8,9 @@ from scipy import ndimage, optimize
 
 from geoseg.arrays import Array
 from geoseg.buildings.grading import best_grades, calibration_terms, has_evidence
+from geoseg.data.scenes import Scene
 from geoseg.defaults import MIN_AREA_M2
 from geoseg.models.model import Model
-from geoseg.training.scenes import Scene
 from geoseg.training.validation import scored_patches
 
 MIN_BUILDINGS = 100

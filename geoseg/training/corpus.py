@@ -11,23 +11,22 @@ from pathlib import Path
 import numpy as np
 import shapely
 
+from geoseg.data.classes import label_scheme
+from geoseg.data.labels import open_labels
+from geoseg.data.polygons import PolygonFiles, PolygonLabels
+from geoseg.data.samples import Sample, column_key, values_of
+from geoseg.data.scenes import Scene
 from geoseg.errors import InputError
-from geoseg.io.bands import RGB
-from geoseg.io.imagery import Imagery, open_imagery
-from geoseg.io.placement import NOWHERE, box_around
-from geoseg.io.rasters import PathLike, RasterSource
-from geoseg.io.resample import grid_at
-from geoseg.io.vector_files import VectorFile, optional_vector
-from geoseg.labels.classes import label_scheme
-from geoseg.labels.opening import open_labels
-from geoseg.labels.polygons import PolygonFiles, PolygonLabels
-from geoseg.labels.samples import Sample
-from geoseg.labels.tables import column_key, values_of
 from geoseg.models.model import Model
+from geoseg.rasters.bands import RGB
+from geoseg.rasters.grid import NOWHERE, box_around
+from geoseg.rasters.imagery import ImageFile, open_image
+from geoseg.rasters.resample import grid_at
+from geoseg.rasters.sources import PathLike, RasterSource
 from geoseg.schemes import Scheme, load_scheme
 from geoseg.training.holdout import hold_out
 from geoseg.training.recipes import Recipe
-from geoseg.training.scenes import Scene
+from geoseg.vectors.files import VectorFile, optional_vector
 
 logger = logging.getLogger(__name__)
 
@@ -138,8 +137,8 @@ def _groups(labelled: Sequence[Sample], target: Sequence[Sample], recipe: Recipe
     return list(numbers if grouped else numbers + [0] * len(target))
 
 
-def _open_images(samples: Sequence[Sample], bands: Sequence[str], data: TrainingData) -> list[Imagery]:
-    images = [open_imagery(RasterSource(str(sample.image)), bands, data.bands) for sample in samples]
+def _open_images(samples: Sequence[Sample], bands: Sequence[str], data: TrainingData) -> list[ImageFile]:
+    images = [open_image(RasterSource(str(sample.image)), bands, data.bands) for sample in samples]
     unscaled = [index for index, imagery in enumerate(images) if imagery.grid.pixel_size_m() is None]
     if data.gsd is not None and not (unscaled and 0 < data.gsd < np.inf):
         raise InputError(
@@ -154,7 +153,7 @@ def _open_images(samples: Sequence[Sample], bands: Sequence[str], data: Training
     return images
 
 
-def _training_gsd(images: Sequence[Imagery], recipe: Recipe, initial: Model | None) -> float | None:
+def _training_gsd(images: Sequence[ImageFile], recipe: Recipe, initial: Model | None) -> float | None:
     if recipe.resize or recipe.model_gsd == "native":
         return None
     if recipe.model_gsd:

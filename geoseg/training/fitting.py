@@ -16,8 +16,8 @@ from torch.multiprocessing.spawn import ProcessException
 
 from geoseg.defaults import DEVICES
 from geoseg.errors import GeosegError, InputError
-from geoseg.inference.torch_runtime import is_available
-from geoseg.training.task import Job, Report, SegmentationTask
+from geoseg.inference.runtimes.gpu import is_available
+from geoseg.training.task import SegmentationTask, StepCallback, TrainingRun
 
 _LIGHTNING_LOGGERS = ("lightning.pytorch", "lightning.fabric")
 
@@ -42,7 +42,7 @@ class Hardware:
         return cls(device, devices, nodes)
 
 
-def fit(network: torch.nn.Module, job: Job, hardware: Hardware, report: Report) -> None:
+def fit(network: torch.nn.Module, job: TrainingRun, hardware: Hardware, report: StepCallback) -> None:
     """Train to the recipe's last step. The results are then in the job's checkpoint."""
     parallel = hardware.devices * hardware.nodes > 1
     with _quiet(), _across_processes(report) if parallel else nullcontext(report) as reporter:
@@ -85,7 +85,7 @@ def precision_on(device: str, wanted: str) -> Any:
 
 
 @contextmanager
-def _across_processes(report: Report) -> Iterator[Report]:
+def _across_processes(report: StepCallback) -> Iterator[StepCallback]:
     """A stand-in for `report` that can be sent to other processes."""
     queue: Any = multiprocessing.get_context("spawn").SimpleQueue()
 

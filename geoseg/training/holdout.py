@@ -12,11 +12,10 @@ from rasterio import warp
 
 from geoseg.arrays import Array, Box
 from geoseg.connectivity import components
+from geoseg.data.samples import Sample
+from geoseg.data.scenes import Scene
 from geoseg.errors import InputError
-from geoseg.io.grid import Grid
-from geoseg.io.placement import box_around, corners_on
-from geoseg.labels.samples import Sample
-from geoseg.training.scenes import Scene
+from geoseg.rasters.grid import Grid, box_around, corners_on
 
 _ENOUGH_PLACES = 8
 _PHASE = re.compile(r"[_-](pre|post)([_-]disaster)?$", re.IGNORECASE)

@@ -3,6 +3,7 @@
 import math
 
 import torch
+from torch import nn
 
 from geoseg.training.recipes import Recipe
 
@@ -32,3 +33,18 @@ def rate_factor(step: int, recipe: Recipe) -> float:
 def set_rates(optimiser: torch.optim.Optimizer, step: int, recipe: Recipe) -> None:
     for group in optimiser.param_groups:
         group["lr"] = group["base_rate"] * rate_factor(step, recipe)
+
+
+class _Float32Conv2d(nn.Conv2d):
+    def forward(self, maps: torch.Tensor) -> torch.Tensor:
+        with torch.autocast("cpu", enabled=False):
+            return super().forward(maps.float()).to(maps.dtype)
+
+
+def keep_depthwise_in_float32(network: nn.Module) -> None:
+    """In bfloat16, the gradients of strided or wide depthwise convolutions are several times slower."""
+    for layer in network.modules():
+        if type(layer) is not nn.Conv2d or layer.groups == 1 or not layer.weight.requires_grad:
+            continue
+        if (layer.stride, layer.kernel_size) != ((1, 1), (3, 3)):
+            layer.__class__ = _Float32Conv2d

@@ -11,16 +11,16 @@ import torch
 from safetensors.numpy import save
 
 from geoseg.arrays import Array
+from geoseg.data.scenes import Scene
 from geoseg.errors import GeosegError
 from geoseg.evaluation.confusion import Confusion
-from geoseg.inference.compiling import read_graph
-from geoseg.inference.cpu_runtime import CpuRuntime
-from geoseg.inference.int8 import measure_ranges
+from geoseg.inference.runtimes.compiling import read_graph
+from geoseg.inference.runtimes.cpu import CpuRuntime
+from geoseg.inference.runtimes.int8 import measure_ranges
+from geoseg.models.architectures.layers import normalise
 from geoseg.models.folder import INT8_FILE, read_folder
-from geoseg.models.layers import normalise
 from geoseg.models.model import Model
 from geoseg.training.corpus import Corpus
-from geoseg.training.scenes import Scene
 from geoseg.training.validation import labelled_patches
 
 logger = logging.getLogger(__name__)

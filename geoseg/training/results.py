@@ -12,7 +12,7 @@ from geoseg.models.saving import save_model
 from geoseg.training.calibration import calibrate
 from geoseg.training.history import CURVES_FILE, LOG_FILE, Record, confusion_of, draw_curves, write_log
 from geoseg.training.quantising import add_int8
-from geoseg.training.task import Job
+from geoseg.training.task import TrainingRun
 
 RUN_FILE = "training.json"
 # The description comes last: a folder without it is not taken for a model.
@@ -22,7 +22,7 @@ FILES = (WEIGHTS_FILE, GRAPH_FILE, INT8_FILE, LOG_FILE, CURVES_FILE, RUN_FILE, D
 def write_results(
     folder: Path,
     network: torch.nn.Module,
-    job: Job,
+    job: TrainingRun,
     kept: Record,
     history: list[Record],
     data: Path,

@@ -10,10 +10,10 @@ import torchgeo.samplers
 from torch.utils.data import DataLoader
 
 from geoseg.arrays import Array, Box
+from geoseg.data.datasets import Query, SceneDataset
+from geoseg.data.scenes import Scene
 from geoseg.training.augmentation import patch_size
-from geoseg.training.datasets import Query, SceneDataset
 from geoseg.training.recipes import Recipe
-from geoseg.training.scenes import Scene
 
 _MAX_BOOST = 20
 

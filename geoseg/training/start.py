@@ -8,11 +8,16 @@ import numpy as np
 import torch
 
 from geoseg.errors import InputError
-from geoseg.models.encoders import load_pretrained
+from geoseg.models.architectures.encoders import load_pretrained
+from geoseg.models.architectures.registry import (
+    FREE_SIZE_ARCHITECTURES,
+    build_network,
+    load_network,
+    new_architecture,
+)
 from geoseg.models.foreign import ForeignModel
 from geoseg.models.loading import ModelOptions, find_model, load_model
 from geoseg.models.model import NORMALISATIONS, Architecture, Model
-from geoseg.models.networks import FREE_SIZE_ARCHITECTURES, build_network, load_network, new_architecture
 from geoseg.training.corpus import Corpus
 from geoseg.training.recipes import Recipe
 

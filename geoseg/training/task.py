@@ -15,16 +15,15 @@ from torch.utils.data import DataLoader
 
 from geoseg.errors import GeosegError
 from geoseg.evaluation.confusion import Confusion
-from geoseg.models.layers import normalise
+from geoseg.models.architectures.layers import normalise
 from geoseg.models.model import Model
 from geoseg.schemes import NODATA
 from geoseg.training.augmentation import random_crops, recolour
 from geoseg.training.checkpoints import load_checkpoint, save_checkpoint
 from geoseg.training.corpus import Corpus
-from geoseg.training.cpu_tuning import keep_depthwise_in_float32
 from geoseg.training.history import Record, write_log
 from geoseg.training.losses import segmentation_loss
-from geoseg.training.optimisers import build_optimiser, set_rates
+from geoseg.training.optimisers import build_optimiser, keep_depthwise_in_float32, set_rates
 from geoseg.training.recipes import Recipe
 from geoseg.training.samplers import patch_loader
 from geoseg.training.self_training import Crops, PseudoLabeller
@@ -33,11 +32,11 @@ from geoseg.training.validation import validate
 CHECKPOINT_SECONDS = 60
 _SURVEY_PATCHES = 256
 
-Report = Callable[[tuple[int, Record | None]], None]
+StepCallback = Callable[[tuple[int, Record | None]], None]
 
 
 @dataclass(frozen=True)
-class Job:
+class TrainingRun:
     """Everything about a run that does not change while it lasts."""
 
     model: Model
@@ -55,7 +54,7 @@ def _tensors(network: torch.nn.Module) -> list[torch.Tensor]:
 class SegmentationTask(lightning.LightningModule):
     """Everything random is drawn afresh from the seed, the step and the process, so resuming is exact."""
 
-    def __init__(self, network: torch.nn.Module, job: Job, report: Report) -> None:
+    def __init__(self, network: torch.nn.Module, job: TrainingRun, report: StepCallback) -> None:
         super().__init__()
         self.job, self.recipe, self.report = job, job.recipe, report
         self.network = network.to(memory_format=torch.channels_last)

@@ -4,11 +4,10 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from geoseg.data.samples import Sample, chosen, values_of
 from geoseg.errors import InputError
-from geoseg.io.grid import Grid
-from geoseg.io.rasters import RasterSource
-from geoseg.labels.samples import Sample
-from geoseg.labels.tables import chosen, values_of
+from geoseg.rasters.grid import Grid
+from geoseg.rasters.sources import RasterSource
 from geoseg.training.holdout import linked_places, place_name
 
 _TEST_SHARE = 0.2

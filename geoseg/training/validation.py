@@ -8,13 +8,13 @@ import numpy as np
 import torch
 
 from geoseg.arrays import Array
+from geoseg.data.datasets import SceneDataset
+from geoseg.data.scenes import Scene
 from geoseg.evaluation.confusion import Confusion
-from geoseg.models.layers import normalise
+from geoseg.models.architectures.layers import normalise
 from geoseg.models.model import WINDOW_STEP, Model
 from geoseg.schemes import NODATA
-from geoseg.training.datasets import SceneDataset
 from geoseg.training.samplers import grid_queries
-from geoseg.training.scenes import Scene
 
 
 def validate(

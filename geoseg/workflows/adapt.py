@@ -5,14 +5,14 @@ from pathlib import Path
 from typing import Any
 
 from geoseg import defaults
+from geoseg.data.layouts import find_images, find_samples
+from geoseg.data.samples import Where, chosen
 from geoseg.errors import InputError
-from geoseg.io.rasters import PathLike, optional_path
-from geoseg.labels.layouts import find_images, find_samples
-from geoseg.labels.tables import Where, chosen
+from geoseg.rasters.sources import PathLike, optional_path
 from geoseg.training.corpus import TrainingData
 from geoseg.training.fitting import Hardware
 from geoseg.training.recipes import load_recipe
-from geoseg.training.runs import Training, run_training
+from geoseg.training.trainer import Training, run_training
 from geoseg.workflows.progress import ProgressCallback, reporter
 
 

@@ -12,26 +12,25 @@ import shapely
 
 from geoseg.arrays import Array, Box
 from geoseg.buildings.census import Census
-from geoseg.buildings.evidence import Cells, Evidence
+from geoseg.buildings.detection.joining import PieceJoiner
+from geoseg.buildings.detection.layer import check_min_area, write_detected
+from geoseg.buildings.detection.pieces import SCORE_UNIT, Piece
+from geoseg.buildings.detection.splitting import Splitter
+from geoseg.buildings.footprints.scores import Cells, ScoreRaster
 from geoseg.buildings.grading import Calibration
-from geoseg.buildings.joining import PieceJoiner
-from geoseg.buildings.layer import check_min_area, write_detected
-from geoseg.buildings.pieces import SCORE_UNIT, Piece
-from geoseg.buildings.splitting import Splitter
 from geoseg.errors import InputError
-from geoseg.evaluation.zones import Breakdown, by_zones
-from geoseg.io.grid import Grid
-from geoseg.io.rasters import PathLike, RasterSource
-from geoseg.io.vector_files import Layer, VectorFile
-from geoseg.io.vectors import write_default_styles
+from geoseg.rasters.grid import Grid
+from geoseg.rasters.sources import PathLike, RasterSource
 from geoseg.reports import styles
 from geoseg.reports.exports import export_formats, export_layer
-from geoseg.reports.zone_counts import ZoneCounts
-from geoseg.reports.zone_layers import write_zones
 from geoseg.schemes import Scheme
+from geoseg.vectors.files import Layer, VectorFile
+from geoseg.vectors.writing import write_default_styles
+from geoseg.zones.counts import ZoneCounts, write_zones
+from geoseg.zones.zoning import Zoning, by_zones
 
 if TYPE_CHECKING:
-    from geoseg.buildings.footprints import Footprints
+    from geoseg.buildings.footprints.layer import Footprints
 
 logger = logging.getLogger(__name__)
 
@@ -41,7 +40,7 @@ class Wanted:
     """What to make of a scene's buildings."""
 
     footprints: Layer | None
-    zones: Breakdown | None
+    zones: Zoning | None
     min_area: float
     split: bool
     align: bool
@@ -59,9 +58,9 @@ class Wanted:
         export: str | Sequence[str],
     ) -> "Wanted":
         check_min_area(min_area)
-        breakdown = by_zones(zones, zone_id, None)
+        zoning = by_zones(zones, zone_id, None)
         given = Layer.of(VectorFile.of(footprints, "footprints")) if footprints else None
-        return cls(given, breakdown, min_area, split, align, export_formats(export))
+        return cls(given, zoning, min_area, split, align, export_formats(export))
 
     @property
     def inputs(self) -> list[Path]:
@@ -98,7 +97,7 @@ class Assessment:
         self._calibration = calibration
         self.splitter = Splitter.at(grid.gsd() or 0.5) if wanted.split else None
         self.evidence = (
-            Evidence(package.with_name("evidence.tif"), grid, len(scheme.grades))
+            ScoreRaster(package.with_name("evidence.tif"), grid, len(scheme.grades))
             if wanted.footprints
             else None
         )
@@ -130,7 +129,7 @@ class Assessment:
         with ExitStack() as spools:
             with ExitStack() as writers:
                 if self.evidence and self._wanted.footprints:
-                    from geoseg.buildings.footprints import open_footprints  # Arrow is slow to import
+                    from geoseg.buildings.footprints.layer import open_footprints  # Arrow is slow to import
 
                     stage("reading footprints")
                     footprints = spools.enter_context(
@@ -153,7 +152,7 @@ class Assessment:
         """Add the zones and the styles, and write the `exports`, in the order of `Wanted.files`."""
         wanted, scheme, zones = self._wanted, self._scheme, {}
         if wanted.zones:
-            from geoseg.evaluation.areas import zone_cover  # slow to import
+            from geoseg.zones.cover import zone_cover  # slow to import
 
             covers = zone_cover(class_map, map_grid, scheme, wanted.zones)
             zones = {

@@ -3,13 +3,13 @@
 import shutil
 from pathlib import Path
 
+from geoseg.data.layouts import find_samples
 from geoseg.errors import InputError
-from geoseg.io.rasters import gdal_session
-from geoseg.io.staging import check_outputs, file_ids, publish, work_folder
-from geoseg.labels.layouts import find_samples
 from geoseg.models import folder as layout
 from geoseg.models.cache import graph_path
 from geoseg.models.model import Model
+from geoseg.rasters.sources import gdal_session
+from geoseg.staging import check_outputs, file_ids, publish, work_folder
 from geoseg.training.corpus import TrainingData, load_corpus
 from geoseg.training.quantising import add_int8
 from geoseg.training.recipes import Recipe

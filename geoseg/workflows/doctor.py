@@ -9,7 +9,7 @@ import rasterio
 
 from geoseg import defaults
 from geoseg.errors import GeosegError
-from geoseg.inference.devices import gpu_present, open_runtime
+from geoseg.inference.runtimes.devices import gpu_present, open_runtime
 from geoseg.models.loading import load_model
 from geoseg.version import __version__
 
@@ -56,7 +56,7 @@ def _device() -> tuple[str, str]:
     try:
         import torch
 
-        from geoseg.inference.torch_runtime import is_available
+        from geoseg.inference.runtimes.gpu import is_available
     except (ImportError, OSError) as error:
         return "cpu", f"Not used, as torch does not load: {error}"
     if is_available(candidate):

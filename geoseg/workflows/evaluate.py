@@ -9,23 +9,22 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from geoseg import defaults
-from geoseg.buildings.layer import check_min_area
+from geoseg.buildings.detection.layer import check_min_area
+from geoseg.data.samples import Where, plain_name
 from geoseg.errors import InputError
 from geoseg.evaluation.audit import Audit, audit
-from geoseg.evaluation.matching import Matches, labelled_images, match
-from geoseg.evaluation.pairs import Pair, Reading, open_pairs
-from geoseg.evaluation.zones import Breakdown, by_samples, by_zones
-from geoseg.io.cluster import Cluster, Scheduler, connected
-from geoseg.io.rasters import PathLike, gdal_session, optional_path
-from geoseg.io.staging import check_outputs, file_ids, staged
-from geoseg.io.vector_files import VectorFile, optional_vector
-from geoseg.labels.samples import plain_name
-from geoseg.labels.tables import Where
+from geoseg.evaluation.matching import Matches, by_samples, labelled_images, match
+from geoseg.evaluation.pairs import LabelOptions, Pair, open_pairs
+from geoseg.inference.dask_cluster import Cluster, Scheduler, connected
 from geoseg.models.loading import find_model
+from geoseg.rasters.sources import PathLike, gdal_session, optional_path
 from geoseg.reports.audit_page import write_audit_page
 from geoseg.reports.audit_tables import write_audit_csv, write_audit_layers
 from geoseg.schemes import Scheme, SchemeLike
+from geoseg.staging import check_outputs, file_ids, staged
+from geoseg.vectors.files import VectorFile, optional_vector
 from geoseg.workflows.progress import ProgressCallback, reporter
+from geoseg.zones.zoning import Zoning, by_zones
 
 logger = logging.getLogger(__name__)
 
@@ -75,7 +74,7 @@ def evaluate(
         raise InputError("give at least one prediction")
     check_min_area(min_area)
     reading = replace(
-        Reading.of(classes, merge),
+        LabelOptions.of(classes, merge),
         class_field=class_field,
         truth=VectorFile.of(truth, "truth"),
         area=optional_vector(area, "area"),
@@ -85,14 +84,16 @@ def evaluate(
     check_outputs(
         outputs, file_ids([Path(path) for path in (*given, truth, zones, table, area) if path]), overwrite
     )
-    breakdown = by_zones(zones, zone_id, group_by) or group_by
+    zoning = by_zones(zones, zone_id, group_by) or group_by
     with gdal_session(), connected(scheduler) as cluster, staged(outputs, overwrite) as drafts:
         matches = {}
         for number, (name, prediction) in enumerate(zip(_names(given), given, strict=True)):
             if find_model(prediction) is None:
                 matches[name] = match(Path(prediction), Path(truth), optional_path(table), where)
                 continue
-            from geoseg.workflows.mapping import map_samples  # brings the runtime, which is slow to import
+            from geoseg.workflows.sample_maps import (
+                map_samples,  # brings the runtime, which is slow to import
+            )
 
             samples = labelled_images(Path(truth), optional_path(table), where)
             if not zones:
@@ -103,7 +104,7 @@ def evaluate(
             )
             matches[name] = Matches(maps, samples, [])
         return write_audit(
-            matches, Path(truth), breakdown, reading, outputs, drafts, min_area, block_size, progress, cluster
+            matches, Path(truth), zoning, reading, outputs, drafts, min_area, block_size, progress, cluster
         )
 
 
@@ -116,8 +117,8 @@ def audit_files(folder: Path, name: str, with_zones: bool) -> list[Path]:
 def write_audit(
     matches: dict[str, Matches],
     truth: Path,
-    breakdown: Breakdown | str | None,
-    reading: Reading,
+    zoning: Zoning | str | None,
+    reading: LabelOptions,
     outputs: list[Path],
     drafts: Sequence[Path],
     min_area: float,
@@ -134,30 +135,28 @@ def write_audit(
                 f"{name} and {truth} do not overlap" + f" within {reading.area}" * bool(reading.area)
             )
     _check_comparable(pairs)
-    if not isinstance(breakdown, Breakdown):
-        breakdown = by_samples([pair.sample for pair in next(iter(pairs.values()))], breakdown)
+    if not isinstance(zoning, Zoning):
+        zoning = by_samples([pair.sample for pair in next(iter(pairs.values()))], zoning)
     unlabelled = [pair.class_map for found in opened.values() for pair in found if not pair.is_labelled]
     left_out = sorted({path.name for found in matches.values() for path in (*found.left_out, *unlabelled)})
     if left_out:
         logger.warning(
             "%d files have no counterpart and are left out, such as %s.", len(left_out), left_out[0]
         )
-    first, *others = audits = audit(
-        pairs, scheme, breakdown, min_area, block_size, reporter(progress), cluster
-    )
+    first, *others = audits = audit(pairs, scheme, zoning, min_area, block_size, reporter(progress), cluster)
     result = Evaluation(**vars(first), others=others, classes=scheme.names, left_out=left_out, files=outputs)
     page, record, table, *layers = drafts
-    write_audit_page(page, audits, truth.resolve().name, scheme, breakdown, left_out)
+    write_audit_page(page, audits, truth.resolve().name, scheme, zoning, left_out)
     # Audits get shared, so only the files' names are kept.
     stored = vars(result) | {"files": [path.name for path in outputs]}
     record.write_text(json.dumps(stored, default=vars, ensure_ascii=False) + "\n", encoding="utf-8")
     write_audit_csv(table, audits)
     for path in layers:
-        write_audit_layers(path, audits, breakdown)
+        write_audit_layers(path, audits, zoning)
     return result
 
 
-def _pairs(matches: dict[str, Matches], reading: Reading) -> tuple[dict[str, list[Pair]], Scheme]:
+def _pairs(matches: dict[str, Matches], reading: LabelOptions) -> tuple[dict[str, list[Pair]], Scheme]:
     opened = {name: open_pairs(found.maps, found.samples, reading) for name, found in matches.items()}
     (first, (_, scheme)), *others = opened.items()
     for name, (_, own) in others:

@@ -7,12 +7,12 @@ import onnx
 
 from geoseg import defaults
 from geoseg.errors import InputError
-from geoseg.io.rasters import PathLike
-from geoseg.io.staging import check_outputs, file_ids, staged
 from geoseg.models.cache import graph_path
 from geoseg.models.deepness import to_deepness
 from geoseg.models.loading import ModelOptions, Normalisation, load_model
+from geoseg.rasters.sources import PathLike
 from geoseg.schemes import SchemeLike
+from geoseg.staging import check_outputs, file_ids, staged
 
 
 def export(

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 from geoseg import defaults
 from geoseg.errors import InputError
-from geoseg.io.classmaps import stored_scheme
-from geoseg.io.grid import Grid
-from geoseg.io.imagery import open_imagery
-from geoseg.io.rasters import PathLike, RasterSource
-from geoseg.io.resample import grid_at
 from geoseg.models.foreign import ForeignModel
 from geoseg.models.loading import ModelOptions, find_model, load_model, unsaid
 from geoseg.models.model import Card, Model
+from geoseg.rasters.class_maps import stored_scheme
+from geoseg.rasters.grid import Grid
+from geoseg.rasters.imagery import open_image
+from geoseg.rasters.resample import grid_at
+from geoseg.rasters.sources import PathLike, RasterSource
 
 
 @dataclass(frozen=True)
@@ -116,7 +116,7 @@ def _raster_info(source: RasterSource) -> RasterInfo:
 def _verdict(source: RasterSource) -> str:
     model = load_model(defaults.MODEL)
     try:
-        imagery = open_imagery(source, model.bands)
+        imagery = open_image(source, model.bands)
         grid = grid_at(imagery.grid, model.gsd, str(source))
     except InputError as error:
         return "predict would stop: " + str(error).removeprefix(f"{source}: ")

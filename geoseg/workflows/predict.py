@@ -13,23 +13,23 @@ import numpy as np
 
 from geoseg import defaults
 from geoseg.errors import BatchError, GeosegError, InputError
-from geoseg.inference.devices import check_device, choose_device, open_runtime
-from geoseg.inference.distributed import DaskExecutor
+from geoseg.inference.dask_cluster import Cluster, Scheduler, connected
+from geoseg.inference.dask_executor import DaskExecutor
 from geoseg.inference.journal import resumable
 from geoseg.inference.local import Executor, LocalExecutor
-from geoseg.io.aoi import Aoi, AoiLike
-from geoseg.io.classmaps import write_class_map
-from geoseg.io.cluster import Cluster, Scheduler, connected
-from geoseg.io.rasters import PathLike, RasterSource, gdal_session
-from geoseg.io.staging import saved_work, staged
+from geoseg.inference.runtimes.devices import check_device, choose_device, open_runtime
 from geoseg.models.loading import ModelOptions, Normalisation, load_model
+from geoseg.rasters.class_maps import write_class_map
+from geoseg.rasters.sources import PathLike, RasterSource, gdal_session
 from geoseg.reports.damage_page import Report, write_damage_page
 from geoseg.reports.styles import LegendEntry, class_legend
-from geoseg.reports.zone_counts import ZoneCounts
 from geoseg.schemes import NODATA, SchemeLike
+from geoseg.staging import saved_work, staged
 from geoseg.workflows.assessment import Assessment, Wanted
+from geoseg.workflows.planning import PlannedMap, as_groups, open_rasters, plan_scenes
 from geoseg.workflows.progress import ProgressCallback, reporter
-from geoseg.workflows.scenes import Scene, as_groups, open_rasters, plan_scenes
+from geoseg.zones.aoi import Aoi, AoiLike
+from geoseg.zones.counts import ZoneCounts
 
 
 @dataclass(frozen=True)
@@ -150,7 +150,7 @@ def predict(
         done, total = 0, sum(scene.job.plan.window_count for scene in scenes)
         for scene in scenes:
 
-            def show(windows: int, stage: str, scene: Scene = scene, before: int = done) -> None:
+            def show(windows: int, stage: str, scene: PlannedMap = scene, before: int = done) -> None:
                 reporter(progress)(
                     scene.job.imagery.source.stem + f", {stage}" * bool(stage), before + windows, total
                 )
@@ -165,7 +165,7 @@ def predict(
     return results[0] if single else results
 
 
-def _executor(scenes: Sequence[Scene], cluster: Cluster | None, device: str, precision: str) -> Executor:
+def _executor(scenes: Sequence[PlannedMap], cluster: Cluster | None, device: str, precision: str) -> Executor:
     model = scenes[0].job.model
     if cluster:
         return DaskExecutor(cluster, model, device, precision)
@@ -174,7 +174,7 @@ def _executor(scenes: Sequence[Scene], cluster: Cluster | None, device: str, pre
 
 
 def _predict_scene(
-    scene: Scene,
+    scene: PlannedMap,
     executor: Executor,
     wanted: Wanted,
     date: str | None,

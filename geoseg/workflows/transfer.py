@@ -8,23 +8,22 @@ from pathlib import Path
 from typing import Any
 
 from geoseg import defaults
+from geoseg.data.layouts import find_samples
+from geoseg.data.samples import Sample, Where, chosen
 from geoseg.errors import InputError
 from geoseg.evaluation.matching import Matches
-from geoseg.evaluation.pairs import Reading
-from geoseg.io.rasters import PathLike, gdal_session
-from geoseg.io.staging import staged
-from geoseg.labels.layouts import find_samples
-from geoseg.labels.samples import Sample
-from geoseg.labels.tables import Where, chosen
+from geoseg.evaluation.pairs import LabelOptions
 from geoseg.models.folder import DESCRIPTION_FILE
+from geoseg.rasters.sources import PathLike, gdal_session
+from geoseg.staging import staged
 from geoseg.training.corpus import TrainingData
 from geoseg.training.fitting import Hardware
 from geoseg.training.recipes import Recipe, load_recipe
-from geoseg.training.runs import run_training
+from geoseg.training.trainer import run_training
 from geoseg.training.transfer_tasks import Setting, settings_for
 from geoseg.workflows.evaluate import Evaluation, audit_files, write_audit
-from geoseg.workflows.mapping import map_samples
 from geoseg.workflows.progress import Progress, ProgressCallback, reporter
+from geoseg.workflows.sample_maps import map_samples
 
 _PLAN_FILE = "plan.json"
 
@@ -105,7 +104,7 @@ def _run_setting(
                 folder / name, setting.target, folder / "maps" / name, None, show, device=hardware.device
             )
             matches[name] = Matches(maps, setting.target, [])
-    reading = Reading.of(recipe.classes, recipe.merge)
+    reading = LabelOptions.of(recipe.classes, recipe.merge)
     outputs = audit_files(folder, folder.name, False)
     with gdal_session(), staged(outputs, True) as drafts:
         return write_audit(

@@ -9,17 +9,17 @@ import numpy as np
 
 from geoseg import defaults
 from geoseg.arrays import Array, Box
-from geoseg.buildings.evidence import Cells
-from geoseg.buildings.pieces import Piece, find_pieces
+from geoseg.buildings.detection.pieces import Piece, find_pieces
+from geoseg.buildings.footprints.scores import Cells
 from geoseg.errors import InputError
-from geoseg.io.classmaps import read_channels, stored_scheme
-from geoseg.io.grid import require_pixel_size, usable_grid
-from geoseg.io.rasters import Dataset, PathLike, RasterSource, gdal_session, local_files
-from geoseg.io.staging import check_outputs, file_ids, staged
-from geoseg.reports.zone_counts import ZoneCounts
+from geoseg.rasters.class_maps import read_channels, stored_scheme
+from geoseg.rasters.grid import require_pixel_size, usable_grid
+from geoseg.rasters.sources import Dataset, PathLike, RasterSource, gdal_session, local_files
 from geoseg.schemes import NODATA, Scheme, SchemeLike, load_scheme
+from geoseg.staging import check_outputs, file_ids, staged
 from geoseg.workflows.assessment import Assessment, Wanted
 from geoseg.workflows.progress import ProgressCallback, reporter
+from geoseg.zones.counts import ZoneCounts
 
 BLOCK_SIZE = 2048
 

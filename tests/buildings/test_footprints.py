@@ -10,10 +10,10 @@ import shapely
 from scipy import ndimage
 
 import geoseg
-from geoseg.buildings import footprints
+from geoseg.buildings.footprints import layer as footprints
 from geoseg.buildings.grading import grade
-from geoseg.io import feature_tables
 from geoseg.training.calibration import fit_weights
+from geoseg.vectors import batches as feature_tables
 from tests.helpers import (
     SAMPLE,
     XBD,

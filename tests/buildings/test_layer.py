@@ -8,10 +8,10 @@ from scipy import ndimage
 
 import geoseg
 from geoseg.arrays import Box
-from geoseg.buildings.joining import PieceJoiner
-from geoseg.buildings.outlines import tidy
-from geoseg.buildings.pieces import SCORE_UNIT, find_pieces
-from geoseg.buildings.splitting import Splitter
+from geoseg.buildings.detection.joining import PieceJoiner
+from geoseg.buildings.detection.outlines import tidy
+from geoseg.buildings.detection.pieces import SCORE_UNIT, find_pieces
+from geoseg.buildings.detection.splitting import Splitter
 from tests.helpers import read_buildings, utm, write_raster
 
 MASKS = arrays(bool, st.tuples(st.integers(1, 14), st.integers(1, 14)), fill=st.nothing())

@@ -6,9 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import geoseg
-from geoseg.inference import cpu_runtime, local
-from geoseg.inference.cpu_runtime import CpuRuntime
-from geoseg.inference.handover import Handover
+from geoseg.inference import local
+from geoseg.inference.runtimes import cpu as cpu_runtime
+from geoseg.inference.runtimes.cpu import CpuRuntime
+from geoseg.inference.stitching import Handover
 from tests.helpers import blobs, painted, read_band, read_buildings, utm, village, write_raster
 
 

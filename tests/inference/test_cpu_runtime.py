@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 import torch
 
-from geoseg.inference.cpu_runtime import CpuRuntime
-from geoseg.inference.quiet_openvino import ov
-from geoseg.inference.upconv import fuse_upsampling
-from geoseg.models.layers import normalise
+from geoseg.inference.runtimes.cpu import CpuRuntime
+from geoseg.inference.runtimes.quiet_openvino import ov
+from geoseg.inference.runtimes.upconv import fuse_upsampling
+from geoseg.models.architectures.layers import normalise
+from geoseg.models.architectures.registry import load_network
 from geoseg.models.loading import bundled_names, load_model
-from geoseg.models.networks import load_network
 from tests.helpers import SAMPLE
 
 WATCHED = """

@@ -4,10 +4,10 @@ import pytest
 import torch
 
 import geoseg
-from geoseg.inference import devices
-from geoseg.inference.torch_runtime import TorchRuntime
+from geoseg.inference.runtimes import devices
+from geoseg.inference.runtimes.gpu import TorchRuntime
+from geoseg.models.architectures.registry import load_network
 from geoseg.models.loading import load_model
-from geoseg.models.networks import load_network
 from geoseg.workflows import predict as workflow
 from tests.helpers import SAMPLE, read_band
 

@@ -6,13 +6,18 @@ import torch
 from safetensors.numpy import save_file
 
 from geoseg import InputError, defaults
-from geoseg.inference.compiling import read_graph
-from geoseg.inference.cpu_runtime import CpuRuntime
-from geoseg.inference.int8 import measure_ranges
-from geoseg.models.layers import normalise
+from geoseg.inference.runtimes.compiling import read_graph
+from geoseg.inference.runtimes.cpu import CpuRuntime
+from geoseg.inference.runtimes.int8 import measure_ranges
+from geoseg.models.architectures.layers import normalise
+from geoseg.models.architectures.registry import (
+    FREE_SIZE_ARCHITECTURES,
+    build_network,
+    load_network,
+    new_architecture,
+)
 from geoseg.models.loading import load_model
 from geoseg.models.model import Model
-from geoseg.models.networks import FREE_SIZE_ARCHITECTURES, build_network, load_network, new_architecture
 from geoseg.models.saving import save_model
 from tests.helpers import XBD
 

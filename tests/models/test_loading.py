@@ -9,8 +9,8 @@ import segmentation_models_pytorch as smp
 import torch
 
 import geoseg
+from geoseg.models.architectures.registry import load_network
 from geoseg.models.loading import BUNDLED, bundled_names, load_model
-from geoseg.models.networks import load_network
 from tests.helpers import painted, read_band, village, write_colour_model, write_raster, write_village
 
 

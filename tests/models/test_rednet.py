@@ -5,8 +5,8 @@ import pytest
 import torch
 from torch.profiler import ProfilerActivity, profile
 
-from geoseg.models import rednet
-from geoseg.models.rednet import PositionAttention
+from geoseg.models.architectures import rednet
+from geoseg.models.architectures.rednet import PositionAttention
 
 DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available()]
 

@@ -9,8 +9,8 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 import geoseg
-from geoseg.inference.compiling import read_graph
-from geoseg.inference.int8 import quantise
+from geoseg.inference.runtimes.compiling import read_graph
+from geoseg.inference.runtimes.int8 import quantise
 from geoseg.models.loading import BUNDLED, load_model
 from geoseg.training import quantising
 from tests.helpers import SAMPLE, read_band, run

@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import load_file
 
 import geoseg
-from geoseg.labels.layouts import find_samples
+from geoseg.data.layouts import find_samples
 from geoseg.training import results, task
 from geoseg.training.transfer_tasks import settings_for
 from tests.helpers import run

@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 import geoseg
-from geoseg.inference.quiet_openvino import ov
+from geoseg.inference.runtimes.quiet_openvino import ov
 from tests.helpers import SAMPLE, XBD, read_band
 
 

@@ -1,0 +1,1 @@
+"""From building pixels to polygons."""

@@ -1,0 +1,101 @@
+"""The building pieces inside one block of class pixels."""
+
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+import shapely
+
+from geoseg.arrays import Array, Box
+from geoseg.buildings.detection.splitting import MAX_SPLIT_PIXELS, SURE, Splitter
+from geoseg.buildings.detection.tracing import trace
+from geoseg.connectivity import WIDE, patches, runs_of
+
+# Scores are summed as whole numbers, so a building's total is the same however blocks cut it.
+SCORE_UNIT = 2**16
+
+
+class Piece(NamedTuple):
+    """Edge-connected building pixels: their outline in grid pixels, and their summed score per grade.
+
+    A piece that the block's border cuts cannot be split yet, so it keeps its `pixels`: a column each,
+    of its row, its column and its scores.
+    """
+
+    outline: shapely.Polygon
+    score_sums: Array
+    pixels: Array | None = None
+
+
+def find_pieces(
+    is_building: Array,
+    box: Box,
+    grade_scores: Callable[[Array, Array], Array],
+    splitter: Splitter | None = None,
+) -> list[Piece]:
+    """Trace `is_building`, which covers `box`.
+
+    `grade_scores(rows, columns)` gives the (grades, n) scores, from 0 to 1, at positions in that array.
+    """
+    if not is_building.any():
+        return []
+    rows, columns = np.divmod(np.flatnonzero(is_building), is_building.shape[1])
+    scores = np.rint(grade_scores(rows, columns) * SCORE_UNIT).astype(np.int32)
+    return _pieces(np.vstack([rows + box.top, columns + box.left, scores], dtype=np.int32), splitter, box)
+
+
+def split_joined(pieces: Sequence[Piece], splitter: Splitter | None) -> list[Piece]:
+    """The parts of buildings that are now whole."""
+    kept = [piece.pixels for piece in pieces if piece.pixels is not None]
+    parts = []
+    if kept:
+        pixels = np.hstack(kept)
+        parts = _pieces(pixels[:, np.argsort(_positions(pixels), kind="stable")], splitter, None)
+    return [piece for piece in pieces if piece.pixels is None] + parts
+
+
+def can_be_split(bounds: Array) -> Array:
+    left, top, right, bottom = bounds.T
+    return np.asarray((right - left) * (bottom - top) <= MAX_SPLIT_PIXELS)
+
+
+def reaches_border(bounds: Array, block: Box) -> Array:
+    return np.asarray((bounds == (block.left, block.top, block.right, block.bottom)).any(axis=1))
+
+
+def _positions(pixels: Array) -> Array:
+    return np.asarray(pixels[0].astype(np.int64) * WIDE + pixels[1])
+
+
+def _pieces(pixels: Array, splitter: Splitter | None, block: Box | None) -> list[Piece]:
+    """`pixels` are in reading order. Those that reach the border of `block` are cut."""
+    positions, scores = _positions(pixels), pixels[2:]
+    owners = patches(positions)
+    waits = np.zeros(len(positions), bool)
+    if splitter:
+        bounds = _bounds(positions, owners)
+        small, cut = can_be_split(bounds), np.zeros(len(bounds), bool)
+        if block:
+            cut = reaches_border(bounds, block)
+        waits = (small & cut)[owners]
+        owners = splitter.split(positions, owners, scores.sum(axis=0) >= SURE * SCORE_UNIT, small & ~cut)
+    firsts, lengths = runs_of(positions, owners)
+    outlines = trace(positions[firsts], lengths, owners[firsts])
+    run_sums = np.add.reduceat(scores, firsts, axis=1, dtype=np.int64)
+    sums = np.column_stack([np.bincount(owners[firsts], grade) for grade in run_sums])
+    waiting = np.flatnonzero(waits)
+    waiting = waiting[np.argsort(owners[waiting], kind="stable")]
+    edges = np.searchsorted(owners[waiting], np.arange(len(outlines) + 1)).tolist()
+    kept = [pixels[:, waiting[start:stop]] if stop > start else None for start, stop in pairwise(edges)]
+    return list(map(Piece, outlines, sums, kept))
+
+
+def _bounds(positions: Array, owners: Array) -> Array:
+    """Left, top, right and bottom of each owner."""
+    firsts, lengths = runs_of(positions)
+    rows, lefts = np.divmod(positions[firsts], WIDE)
+    bounds = np.full((4, owners.max() + 1), WIDE)
+    for side, edges in zip(bounds, (lefts, rows, -lefts - lengths, -rows - 1), strict=True):
+        np.minimum.at(side, owners[firsts], edges)
+    return np.abs(bounds.T)

@@ -1,0 +1,1 @@
+"""Aligning and grading given footprints."""

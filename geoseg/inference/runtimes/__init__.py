@@ -1,0 +1,1 @@
+"""What runs a network: OpenVINO on a CPU, and torch on a GPU."""

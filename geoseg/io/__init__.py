@@ -1,1 +1,0 @@
-"""Reading imagery and writing class maps and vectors."""

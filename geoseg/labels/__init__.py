@@ -1,1 +1,0 @@
-"""Labels as people have them, for training and for audits."""

@@ -1,0 +1,1 @@
+"""The networks. Importing any of these imports torch."""

@@ -1,0 +1,1 @@
+"""Grids, imagery and class maps."""

@@ -1,0 +1,160 @@
+"""Opening rasters from disk or a URL, with errors that name the file."""
+
+import logging
+import os
+import re
+import warnings
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+from typing import Any
+from urllib.parse import unquote, urlsplit
+from xml.etree.ElementTree import fromstring
+
+import rasterio
+from rasterio._err import CPLE_BaseError
+from rasterio.errors import NotGeoreferencedWarning, RasterioError
+
+from geoseg.errors import InputError
+
+PathLike = str | os.PathLike[str]
+Dataset = Any
+GDAL_ERRORS = (RasterioError, CPLE_BaseError)
+
+_CACHE_BYTES = 256 * 2**20
+_SECRETS = re.compile(r"\?[^\s']+|(?<=://)[^/@\s]*@")
+_READ_OPTIONS = {
+    # Otherwise a truncated JPEG reads as grey.
+    "GDAL_ERROR_ON_LIBJPEG_WARNING": "TRUE",
+    "GDAL_HTTP_MAX_RETRY": "3",
+    "GDAL_HTTP_RETRY_DELAY": "1",
+}
+
+
+def optional_path(path: PathLike | None) -> Path | None:
+    return None if path is None else Path(path)
+
+
+@dataclass(frozen=True)
+class RasterSource:
+    """A raster's path or URL. `str()` gives a form without credentials, for messages and tags."""
+
+    location: str = field(repr=False)
+
+    @property
+    def is_remote(self) -> bool:
+        return "://" in self.location or self.location.startswith("/vsi")
+
+    @property
+    def name(self) -> str:
+        if self.is_remote:
+            return PurePosixPath(unquote(urlsplit(str(self)).path).replace("\\", "/")).name
+        return Path(self.location).name
+
+    @property
+    def stem(self) -> str:
+        return PurePosixPath(self.name).stem
+
+    def __str__(self) -> str:
+        return self.redact(self.location)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Another process has another current folder.
+        is_file = not self.is_remote and Path(self.location).exists()
+        return RasterSource, (str(Path(self.location).absolute()) if is_file else self.location,)
+
+    def redact(self, text: str) -> str:
+        return _SECRETS.sub("", text) if self.is_remote else text
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """Set GDAL up for this source on this thread, and turn its failures into InputError."""
+        options, faults = dict(_READ_OPTIONS), list[str]()
+        if self.is_remote:
+            options["GDAL_DISABLE_READDIR_ON_OPEN"] = "EMPTY_DIR"
+            for name in "_base", "_env", "_err", "_io", "env":
+                logging.getLogger(f"rasterio.{name}").addFilter(_without_secrets)
+        watching = _jpeg_faults.set(faults)
+        try:
+            with rasterio.Env(**{key: value for key, value in options.items() if key not in os.environ}):
+                yield
+            if faults:
+                raise RasterioError(faults[0])
+        except GDAL_ERRORS as error:
+            reason = self.redact(str(error.__cause__ or error))
+            # Not chained: GDAL's own message holds the whole URL.
+            raise InputError(f"{self}: cannot be read as a raster: {reason}") from None
+        finally:
+            _jpeg_faults.reset(watching)
+
+    def open(self, overview: int | None = None) -> Dataset:
+        """Open the raster, or one of its overviews. Call it inside `reading()`."""
+        options = {} if overview is None else {"overview_level": overview}
+        return rasterio.open(self.location, sharing=False, **options)
+
+    @contextmanager
+    def opened(self) -> Iterator[Dataset]:
+        with _allow_no_georeferencing(), self.reading(), self.open() as dataset:
+            if not dataset.count:
+                raise InputError(f"{self}: has no raster bands of its own; export the layer as a GeoTIFF")
+            yield dataset
+
+
+def _without_secrets(record: logging.LogRecord) -> bool:
+    """GDAL's warnings, such as those about retries, hold the whole URL."""
+    record.msg, record.args = _SECRETS.sub("", record.getMessage()), None
+    return True
+
+
+def _note_jpeg_faults(record: logging.LogRecord) -> bool:
+    """Of a GeoTIFF's broken JPEG tile, GDAL only warns, and reads it as grey."""
+    fault = re.search("JPEGLib:.*(premature end|bad Huffman).*", record.getMessage(), re.IGNORECASE)
+    if fault and (faults := _jpeg_faults.get()) is not None:
+        faults.append(fault[0])
+    return True
+
+
+_jpeg_faults: ContextVar[list[str] | None] = ContextVar("jpeg_faults", default=None)
+for _name in "rasterio._err", "rasterio._env":
+    logging.getLogger(_name).addFilter(_note_jpeg_faults)
+
+
+def _allow_no_georeferencing() -> AbstractContextManager[None]:
+    """Silence rasterio's warning; geoseg asks for the scale itself. Not for worker threads."""
+    return warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning)
+
+
+@contextmanager
+def gdal_session() -> Iterator[None]:
+    """Process-wide settings for the length of a workflow."""
+    # GDAL's default cache is a share of the computer's memory, and a large scene would fill it.
+    options = {} if "GDAL_CACHEMAX" in os.environ else {"GDAL_CACHEMAX": _CACHE_BYTES}
+    with _allow_no_georeferencing(), rasterio.Env(**options):
+        yield
+
+
+def local_files(dataset: Dataset) -> tuple[Path, ...]:
+    """The files a raster is made of, with sidecars and a VRT's sources."""
+    return tuple(Path(name) for name in dataset.files if not name.startswith("/vsi"))
+
+
+def check_whole(source: RasterSource, dataset: Dataset) -> None:
+    """Refuse a VRT with a missing source, and a GeoTIFF that was cut short."""
+    if dataset.driver == "GTiff":
+        dataset.read(
+            dataset.count, window=((dataset.height - 1, dataset.height), (dataset.width - 1, dataset.width))
+        )
+    elif dataset.driver == "VRT" and not source.is_remote:
+        for element in fromstring(dataset.tags(ns="xml:VRT")["xml:VRT"]).iter("SourceFilename"):
+            name = element.text or ""
+            # Others are URLs, archives or parts of files, which only GDAL can find.
+            if ":" not in name[2:] and not name.startswith("/vsi"):
+                path = (
+                    Path(source.location).resolve().parent / name
+                    if element.get("relativeToVRT") == "1"
+                    else Path(name)
+                )
+                if not path.exists():
+                    raise InputError(f"{source}: its source {path} is missing")

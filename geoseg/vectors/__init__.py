@@ -1,0 +1,1 @@
+"""Reading, reprojecting and writing polygons."""

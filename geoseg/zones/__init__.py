@@ -1,0 +1,1 @@
+"""Districts and other areas: their names, what lies in them, and their counts."""

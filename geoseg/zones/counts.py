@@ -1,0 +1,73 @@
+"""What a response team gets per zone."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import shapely
+
+from geoseg.schemes import NOT_ASSESSED, Scheme
+from geoseg.vectors.writing import write_polygons
+from geoseg.zones.zoning import Zoning
+
+
+@dataclass(frozen=True)
+class ZoneCounts:
+    """`damaged_share` is of the `assessed` buildings. Class areas are in square metres."""
+
+    counts: dict[str, int]
+    assessed: int
+    damaged: int | None
+    damaged_share: float | None
+    covered_share: float | None
+    class_areas_m2: dict[str, float] | None
+
+    @classmethod
+    def of(
+        cls,
+        counts: dict[str, int],
+        scheme: Scheme,
+        covered_share: float | None = None,
+        class_areas_m2: dict[str, float] | None = None,
+    ) -> "ZoneCounts":
+        assessed = sum(counts.values()) - counts.get(NOT_ASSESSED, 0)
+        damaged = None
+        if any(grade.damaged is not None for grade in scheme.grades):
+            damaged = sum(counts[grade.name] for grade in scheme.grades if grade.damaged)
+        share = round(damaged / assessed, 4) if assessed and damaged is not None else None
+        return cls(counts, assessed, damaged, share, covered_share, class_areas_m2)
+
+    def row(self) -> dict[str, tuple[str, Any]]:
+        """Each field's type and value."""
+
+        def named(prefix: str, values: dict[str, Any], kind: str) -> dict[str, tuple[str, Any]]:
+            names = [prefix + re.sub(r"\W+", "_", name.lower()).strip("_") for name in values]
+            if len(set(names)) < len(names):
+                names = [f"{name}_{number}" for number, name in enumerate(names)]
+            return {name: (kind, value) for name, value in zip(names, values.values(), strict=True)}
+
+        totals = {
+            "assessed": ("int", self.assessed),
+            "damaged": ("int", self.damaged),
+            "damaged_share": ("float", self.damaged_share),
+        }
+        buildings = named("count_", self.counts, "int") | totals if self.counts else {}
+        return (
+            buildings
+            | {"covered_share": ("float", self.covered_share)}
+            | named("m2_", self.class_areas_m2 or {}, "float")
+        )
+
+
+def write_zones(
+    path: Path, layer: str, zones: Zoning, fields: Mapping[str, str], rows: Mapping[str, Mapping[str, Any]]
+) -> None:
+    # Large zones first, so that they do not hide the ones that they overlap.
+    order = sorted(rows, key=lambda zone: -zones.shapes[zone].area)
+    with write_polygons(path, layer, zones.frame.crs, {"zone": "str", **fields}, "MultiPolygon") as write:
+        write(
+            (shapely.multipolygons(shapely.get_parts(zones.shapes[zone])), {"zone": zone, **rows[zone]})
+            for zone in order
+        )

@@ -1,0 +1,120 @@
+"""The areas and groups that an audit is broken down by."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import shapely
+
+from geoseg.arrays import Array
+from geoseg.errors import InputError
+from geoseg.rasters.grid import Grid
+from geoseg.rasters.sources import PathLike
+from geoseg.vectors.files import Layer, VectorFile, find_field
+from geoseg.vectors.placement import check_placeable, outline, polygons_on
+
+MAX_ZONES = 250_000
+MAX_GROUPS = 50
+_BLANK = "(blank)"
+
+
+@dataclass(frozen=True)
+class Zoning:
+    """Zones and groups as sets of features: the polygons of `frame`, or else whole class maps."""
+
+    zones: dict[str, list[int]] = field(default_factory=dict)
+    groups: dict[str, list[int]] = field(default_factory=dict)
+    frame: Any = None
+    source: VectorFile | None = None
+
+    def __post_init__(self) -> None:
+        if len(self.groups) > MAX_GROUPS:
+            raise InputError(f"--group-by gives {len(self.groups)} groups, and the limit is {MAX_GROUPS}")
+
+    @cached_property
+    def shapes(self) -> dict[str, Any]:
+        """Each zone as one shape, in the file's CRS."""
+        parts = self.frame.geometry.to_numpy()
+        return {
+            zone: shapely.union_all(parts[own]) if own[1:] else parts[own[0]]
+            for zone, own in self.zones.items()
+        }
+
+    @cached_property
+    def zone_groups(self) -> dict[str, str]:
+        group_of = {feature: group for group, features in self.groups.items() for feature in features}
+        names = {
+            zone: {group_of[feature] for feature in own if feature in group_of}
+            for zone, own in self.zones.items()
+        }
+        return {zone: ", ".join(sorted(groups)) for zone, groups in names.items()}
+
+    def zones_on(self, grid: Grid) -> dict[str, Array]:
+        """Each zone's features that reach into `grid`, in its pixels."""
+        shapes, numbers = self.features_on(grid, 0)
+        placed = dict(zip(numbers.tolist(), shapes, strict=True))
+        return {
+            zone: np.array([placed[n] for n in own if n in placed], object)
+            for zone, own in self.zones.items()
+        }
+
+    def features_on(self, grid: Grid, number: int) -> tuple[Array, Array]:
+        """The shapes on the grid of class map `number`, and which features they are."""
+        if self.source is None:
+            return np.array([outline(grid.box)]), np.array([number])
+        check_placeable(self.source, self.frame.crs, grid)
+        return polygons_on(self.frame, grid, self.source)
+
+
+def by_zones(zones: PathLike | None, id_field: str | None, group_field: str | None) -> Zoning | None:
+    """Without `id_field`, zones go by their `name` field, or else by their position in the file."""
+    if zones is None:
+        if id_field:
+            raise InputError("--zone-id names a field of --zones, so give that file too")
+        return None
+    layer = Layer.of(file := VectorFile.of(zones, "zones"))
+    _check_count(file, layer.count)
+    frame = layer.read()
+    _check_count(file, len(frame))  # some formats cannot tell beforehand
+    if frame.empty:
+        raise InputError(f"{file}: holds no polygons")
+    if id_field or "name" in map(str.lower, frame.columns):
+        names = _texts(frame[find_field(frame.columns, id_field or "name", file)])
+    else:
+        names = [str(position + 1) for position in frame.index]
+    groups = _texts(frame[find_field(frame.columns, group_field, file)]) if group_field else []
+    grouped = dict(sorted(members_by_name(one_spelling(groups)).items()))
+    grouped.pop(_BLANK, None)
+    return Zoning(members_by_name(names), grouped, frame, file)
+
+
+def _check_count(file: VectorFile, count: int) -> None:
+    if count > MAX_ZONES:
+        raise InputError(
+            f"{file}: has {count:,} zones, and the limit is {MAX_ZONES:,}. Save those in your area."
+        )
+
+
+def _texts(column: Any) -> list[str]:
+    # A column of whole numbers turns into floats as soon as one is missing.
+    values = (int(value) if isinstance(value, float) and value.is_integer() else value for value in column)
+    return [
+        str(value).strip() or _BLANK if known else _BLANK
+        for value, known in zip(values, column.notna(), strict=True)
+    ]
+
+
+def members_by_name(names: Iterable[str]) -> dict[str, list[int]]:
+    members = defaultdict(list)
+    for feature, name in enumerate(names):
+        members[name].append(feature)
+    return dict(members)
+
+
+def one_spelling(values: Sequence[str]) -> list[str]:
+    """Urban and urban are one group, under the spelling that comes first."""
+    spellings: dict[str, str] = {}
+    return [spellings.setdefault(value.casefold(), value) for value in values]
