@@ -22,7 +22,10 @@ SPLITS = {
 
 @dataclass(frozen=True)
 class Sample:
-    """`paired` labels were made for this image and cover all of it."""
+    """`paired` labels were made for this image and cover all of it.
+
+    `before` shows the same place before the event, on any grid.
+    """
 
     image: Path
     labels: Path | None
@@ -31,6 +34,7 @@ class Sample:
     gsd: float | None = None
     scheme: str | None = None
     touching: Path | None = None
+    before: Path | None = None
     attributes: Mapping[str, str] = field(default_factory=dict)
 
     @property

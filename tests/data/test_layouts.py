@@ -8,6 +8,7 @@ import pytest
 import rasterio
 
 from geoseg import InputError
+from geoseg.data.layouts import find_samples
 from geoseg.schemes import load_scheme
 from tests.helpers import XBD, painted, village, write_raster
 from tests.training_data import corpus_of, labels_of, write_tiles
@@ -100,6 +101,31 @@ def test_xbd_takes_post_event_grades_and_ignores_unclassified_buildings():
         )
     (scene,) = corpus_of("x").train
     assert labels_of(scene)[4, [4, 14, 24]].tolist() == [2, 0, 255]
+    assert scene.sample.before == Path("x/images/quake_01_pre_disaster.png")
+
+
+def test_before_images_are_twins_or_lie_in_their_own_folder():
+    for name in "a_post", "a_pre", "b_post", "c_post", "d", "postbox":
+        write_pair(f"data/images/{name}.png", f"data/masks/{name}.png")
+    for name in "images/b_pre.png", "before/c_pre.tif", "before/d.tif":
+        write_raster(f"data/{name}", painted(CLASSES))
+    assert {sample.name: sample.before for sample in find_samples(Path("data"))} == {
+        "a_post": Path("data/images/a_pre.png"),
+        "a_pre": None,
+        "b_post": Path("data/images/b_pre.png"),
+        "c_post": Path("data/before/c_pre.tif"),
+        "d": Path("data/before/d.tif"),
+        "postbox": None,
+    }
+
+
+def test_images_that_the_table_lists_as_unlabelled_are_left_out_aloud(caplog):
+    caplog.set_level("INFO")
+    write_pair("data/images/a.png", "data/masks/a.png")
+    write_raster("data/images/b.png", painted(CLASSES), crs=None)
+    Path("data/tiles.csv").write_text("name,labelled\na,True\nb,False\n")
+    assert [sample.name for sample in find_samples(Path("data"))] == ["a"]
+    assert "Left out 1 images" in caplog.text
 
 
 @pytest.mark.parametrize(
