@@ -1,5 +1,6 @@
 """The areas and groups that an audit is broken down by."""
 
+import textwrap
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -69,15 +70,27 @@ class Zoning:
         return polygons_on(self.frame, grid, self.source)
 
 
-def by_zones(zones: PathLike | None, id_field: str | None, group_field: str | None) -> Zoning | None:
-    """Without `id_field`, zones go by their `name` field, or else by their position in the file."""
+def by_zones(
+    zones: PathLike | None,
+    id_field: str | None,
+    group_field: str | None,
+    where: str | Sequence[str] | None = None,
+) -> Zoning | None:
+    """Without `id_field`, zones go by their `name` field, or else by their position in the file.
+
+    `where` keeps only some features: FIELD=A,B, or several such conditions.
+    """
     if zones is None:
-        if id_field:
-            raise InputError("--zone-id names a field of --zones, so give that file too")
+        if id_field or where:
+            option = "--zone-id" if id_field else "--zones-where"
+            raise InputError(f"{option} names a field of --zones, so give that file too")
         return None
     layer = Layer.of(file := VectorFile.of(zones, "zones"))
-    _check_count(file, layer.count)
+    if not where:
+        _check_count(file, layer.count)
     frame = layer.read()
+    if where:
+        frame = _selected(frame, [where] if isinstance(where, str) else where, file)
     _check_count(file, len(frame))  # some formats cannot tell beforehand
     if frame.empty:
         raise InputError(f"{file}: holds no polygons")
@@ -89,6 +102,29 @@ def by_zones(zones: PathLike | None, id_field: str | None, group_field: str | No
     grouped = dict(sorted(members_by_name(one_spelling(groups)).items()))
     grouped.pop(_BLANK, None)
     return Zoning(members_by_name(names), grouped, frame, file)
+
+
+def _selected(frame: Any, conditions: Sequence[str], file: VectorFile) -> Any:
+    """The features that have one of the values given for each field, in any letter case."""
+    matches: dict[str, Array] = defaultdict(lambda: np.zeros(len(frame), bool))
+    for condition in conditions:
+        name, equals, listed = map(str.strip, condition.partition("="))
+        if not (name and equals):
+            raise InputError(f"--zones-where {condition}: give a field and its values, as FIELD=A,B")
+        name = find_field(frame.columns, name, file)
+        texts = _texts(frame[name])
+        folded = np.array([text.casefold() for text in texts], object)
+        # A value may hold a comma itself, as in "Santa Rosa, CA".
+        for value in [listed] if listed.casefold() in folded else listed.strip(",").split(","):
+            found = folded == (value.strip() or _BLANK).casefold()
+            if not found.any():
+                known = textwrap.shorten(", ".join(sorted(set(texts))), 300, placeholder=" ...")
+                raise InputError(f"{file}: no zone has {name} '{value.strip()}'. Its values are: {known}")
+            matches[name] |= found
+    kept = np.logical_and.reduce(list(matches.values()))
+    if not kept.any():
+        raise InputError(f"{file}: no zone meets every --zones-where")
+    return frame[kept]
 
 
 def _check_count(file: VectorFile, count: int) -> None:
