@@ -9,7 +9,8 @@ from geoseg.errors import InputError
 from geoseg.models.model import Architecture, Card, Model
 from geoseg.schemes import Scheme
 
-FORMAT_VERSION = 1
+# Version 2 may have a second head, and band numbers.
+FORMAT_VERSION = 2
 DESCRIPTION_FILE = "model.json"
 WEIGHTS_FILE = "model.safetensors"
 GRAPH_FILE = "model.onnx"
@@ -30,10 +31,10 @@ def read_folder(folder: Path) -> Model:
     path = folder / DESCRIPTION_FILE
     fields = read_json(path)
     version = fields.get("format_version")
-    if version != FORMAT_VERSION:
+    if version not in (1, FORMAT_VERSION):
         advice = "Upgrade geoseg." if isinstance(version, int) and version > FORMAT_VERSION else ""
         raise InputError(
-            f"{path}: has format_version {version}; this geoseg reads {FORMAT_VERSION}. {advice}"
+            f"{path}: has format_version {version}; this geoseg reads up to {FORMAT_VERSION}. {advice}"
         )
     weights, graph = folder / WEIGHTS_FILE, folder / GRAPH_FILE
     if not weights.is_file():
@@ -60,6 +61,7 @@ def read_folder(folder: Path) -> Model:
                 for kind, weights in {**fields.get("calibration", {})}.items()
             },
             card=Card(**fields["card"]),
+            band_numbers=tuple(map(int, fields["band_numbers"])) if fields.get("band_numbers") else None,
         )
     except KeyError as error:
         raise InputError(f"{path}: the key {error} is missing") from error
@@ -75,6 +77,7 @@ def write_description(model: Model, folder: Path) -> None:
         "architecture": asdict(model.architecture),
         "scheme": model.scheme.to_dict(),
         "bands": model.bands,
+        "band_numbers": model.band_numbers,
         "mean": model.mean,
         "std": model.std,
         "gsd": model.gsd,

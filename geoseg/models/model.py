@@ -13,6 +13,10 @@ from geoseg.schemes import Scheme
 WINDOW_STEP = 32
 MAX_WINDOW = 4096
 
+# The graph's inputs and outputs. Only a model that `takes_before` has the second of each.
+GRAPH_INPUTS = ("pixels", "before")
+GRAPH_OUTPUTS = ("logits", "pair_logits")
+
 # Mean and deviation of pixel values scaled to 0..1.
 NORMALISATIONS = {
     "imagenet": ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
@@ -48,7 +52,8 @@ class Model:
     With `gsd` None it runs on the imagery's own pixels. `window` is the largest window (rows, columns),
     or the only one if `fixed_window`. Windows overlap by twice the `margin`. A network with one output
     channel has a `threshold`, above which a pixel is of the scheme's second class. `int8` holds the
-    ranges that let the `graph` run in integers.
+    ranges that let the `graph` run in integers. `band_numbers` are the imagery's bands that it was
+    trained on, where those were chosen by number.
     """
 
     name: str
@@ -68,12 +73,15 @@ class Model:
     int8: Path | None = None
     calibration: Mapping[str, Sequence[float]] = field(default_factory=dict)
     card: Card = field(default_factory=Card)
+    band_numbers: tuple[int, ...] | None = None
 
     def __post_init__(self) -> None:
         if not len(self.mean) == len(self.std) == len(self.bands):
             raise ValueError(f"it takes {len(self.bands)} bands, so it needs as many means and deviations")
         if not all(map(math.isfinite, self.mean + self.std)) or min(self.std) <= 0:
             raise ValueError("its means must be finite and its deviations positive")
+        if self.band_numbers is not None and min(self.band_numbers, default=0) < 1:
+            raise ValueError("its band numbers must start from 1")
         if self.gsd is not None and not 0 < self.gsd < math.inf:
             raise ValueError(f"its resolution must be a positive number of metres, not {self.gsd}")
         for side in self.window:
@@ -87,6 +95,11 @@ class Model:
         for weights in self.calibration.values():
             if len(weights) != 2 + len(self.scheme.grades) or not all(map(math.isfinite, weights)):
                 raise ValueError("its calibration needs two finite weights, and one more for each grade")
+
+    @property
+    def takes_before(self) -> bool:
+        """Whether the network has a second head, for an after image together with its before image."""
+        return self.architecture is not None and bool(self.architecture.options.get("pairs"))
 
     @property
     def files(self) -> dict[str, Path]:

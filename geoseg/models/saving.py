@@ -16,7 +16,7 @@ from safetensors.torch import save
 
 from geoseg.errors import InputError
 from geoseg.models.folder import GRAPH_FILE, WEIGHTS_FILE, write_description
-from geoseg.models.model import Model
+from geoseg.models.model import GRAPH_INPUTS, GRAPH_OUTPUTS, Model
 
 
 def save_model(network: torch.nn.Module, model: Model, folder: Path, half: bool = False) -> None:
@@ -30,11 +30,15 @@ def save_model(network: torch.nn.Module, model: Model, folder: Path, half: bool 
 
 
 def export_graph(network: torch.nn.Module, model: Model) -> onnx.ModelProto:
-    """A float32 graph from normalised pixels to logits, of free size unless the window is fixed."""
-    example = torch.zeros(2, len(model.bands), *model.window)
+    """A float32 graph from normalised pixels to logits, of free size unless the window is fixed.
+
+    With two heads, the trunk appears once for each date, and its weights are stored once.
+    """
+    dates = 2 if model.takes_before else 1
+    examples = tuple(torch.zeros(2, len(model.bands), *model.window) for _ in range(dates))
     try:
         with torch.no_grad():
-            network.eval()(example)
+            network.eval()(*examples)
     except (RuntimeError, ValueError, AssertionError) as error:
         raise InputError(
             f"the model '{model.name}' does not run on {model.window[0]} px windows; give --window ({error})"
@@ -44,10 +48,10 @@ def export_graph(network: torch.nn.Module, model: Model) -> onnx.ModelProto:
         # The exporter's own optimiser would fold batch norm into the weights; see `_store_compactly`.
         program = torch.onnx.export(
             network,
-            (example,),
-            input_names=["pixels"],
-            output_names=["logits"],
-            dynamic_shapes=({0: free} if model.fixed_window else {0: free, 2: free, 3: free},),
+            examples,
+            input_names=GRAPH_INPUTS[:dates],
+            output_names=GRAPH_OUTPUTS[:dates],
+            dynamic_shapes=[{0: free} if model.fixed_window else {0: free, 2: free, 3: free}] * dates,
             opset_version=18,
             optimize=False,
             verbose=False,

@@ -34,7 +34,7 @@ def changed_folder(**changes):
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
-        ({"format_version": 2}, "Upgrade geoseg"),
+        ({"format_version": 3}, "Upgrade geoseg"),
         ({"gsd": -1}, "positive number"),
         ({"window": 10**6}, "window must be"),
         ({"mean": [0.5]}, "3 bands"),
