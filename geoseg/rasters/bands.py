@@ -1,8 +1,10 @@
 """Which bands of a raster hold the picture, and which pixels hold data."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
+from typing import Any
 
 import numpy as np
 from rasterio.enums import ColorInterp, MaskFlags
@@ -80,14 +82,15 @@ class Validity:
     blocks: StoredBlocks | None
 
     @classmethod
-    def of(cls, dataset: Dataset, sample: Dataset, bands: Sequence[int]) -> "Validity":
+    def of(cls, dataset: Dataset, sample: Dataset, bands: Sequence[int], nodata: float | None) -> "Validity":
         tagged = [band for band, tag in enumerate(dataset.colorinterp, 1) if tag == ColorInterp.alpha]
         alpha = next((band for band in tagged if band not in bands and _is_opacity(sample, band)), None)
-        nodata = dataset.nodatavals[bands[0] - 1]
-        is_float = np.dtype(dataset.dtypes[bands[0] - 1]).kind == "f"
+        dtype = np.dtype(dataset.dtypes[bands[0] - 1])
+        if nodata is None or not _can_hold(dtype, nodata):
+            nodata = dataset.nodatavals[bands[0] - 1]
         others = tuple(band for band in dataset.indexes if band not in (*bands, alpha))
-        nodata = None if nodata is None or np.isnan(nodata) else nodata
-        return cls(nodata, is_float, alpha, has_mask_band(dataset), others, StoredBlocks.of(dataset))
+        nodata = None if nodata is None or not _can_hold(dtype, nodata) else nodata
+        return cls(nodata, dtype.kind == "f", alpha, has_mask_band(dataset), others, StoredBlocks.of(dataset))
 
     @property
     def needs_values(self) -> bool:
@@ -123,6 +126,12 @@ class Validity:
         if self.nodata is not None and self.may_be_nan:
             present &= np.isfinite(values)
         return np.asarray(present.any(axis=0))
+
+
+def _can_hold(dtype: np.dtype[Any], value: float) -> bool:
+    if dtype.kind == "f":
+        return math.isfinite(value)
+    return float(value).is_integer() and np.iinfo(dtype).min <= value <= np.iinfo(dtype).max
 
 
 def _is_opacity(sample: Dataset, band: int) -> bool:

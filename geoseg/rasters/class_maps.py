@@ -12,7 +12,7 @@ import rasterio.shutil
 from geoseg.arrays import Array, Box
 from geoseg.errors import InputError
 from geoseg.rasters.grid import Grid
-from geoseg.rasters.sources import Dataset
+from geoseg.rasters.sources import VERSION_TAG, Dataset
 from geoseg.schemes import NODATA, Scheme
 from geoseg.version import __version__
 
@@ -52,7 +52,7 @@ def write_class_map(
         dataset.set_band_description(1, "class")
         dataset.update_tags(1, **{f"CLASS_{entry.id}": entry.name for entry in scheme.classes})
         own_tags = {_FORMAT_TAG: FORMAT_VERSION, _SCHEME_TAG: json.dumps(scheme.to_dict())}
-        dataset.update_tags(GEOSEG_VERSION=__version__, **own_tags, **tags)
+        dataset.update_tags(**{VERSION_TAG: __version__}, **own_tags, **tags)
 
         def write(box: Box, ids: Array) -> None:
             nonlocal written

@@ -29,13 +29,19 @@ class Grid:
     stated_pixel_m: tuple[float, float] | None = None
 
     @classmethod
-    def of(cls, dataset: Dataset, gsd: float | None = None) -> "Grid":
-        crs = None if dataset.transform.is_identity else dataset.crs or _crs_beside(dataset)
+    def of(cls, dataset: Dataset, gsd: float | None = None, crs: CRS | None = None) -> "Grid":
+        """`gsd` and `crs` take the place of the dataset's own."""
+        crs = None if dataset.transform.is_identity else crs or dataset.crs or _crs_beside(dataset)
         return cls(dataset.height, dataset.width, dataset.transform, crs, (gsd, gsd) if gsd else None)
 
     @property
     def box(self) -> Box:
         return Box(0, 0, self.height, self.width)
+
+    @property
+    def is_on_earth(self) -> bool:
+        """False with no CRS, and with a local one, to which nothing can be reprojected."""
+        return bool(self.crs and (self.crs.is_geographic or self.crs.is_projected))
 
     def resized(self, height: int, width: int) -> "Grid":
         """The same extent in another number of pixels."""
@@ -94,7 +100,7 @@ class Grid:
         sides = np.stack(self._ground_sides(points), axis=2)
         if self.stated_pixel_m:
             return np.asarray(sides[:, :2] * [[1], [-1]])
-        if not (self.crs and (self.crs.is_geographic or self.crs.is_projected)):
+        if not self.is_on_earth:
             return sides[:, :2]
         longitude, latitude = np.radians(
             warp.transform(self.crs, "EPSG:4326", *self.to_crs_coordinates(points).T)
@@ -115,7 +121,7 @@ class Grid:
         assert self.crs is not None
         corners = np.concatenate([points + step for step in ((0, 0), (1, 0), (0, 1))])
         x, y = self.to_crs_coordinates(corners).T
-        if self.crs.is_geographic or self.crs.is_projected:
+        if self.is_on_earth:
             # Earth-centred coordinates have no seam at the antimeridian or the poles.
             ground = np.array(warp.transform(self.crs, _EARTH_CENTRED, x, y, np.zeros_like(x)))
         else:
@@ -141,7 +147,7 @@ def _apply(transform: Affine, points: Array) -> Array:
     return np.stack([a * x + b * y + c, d * x + e * y + f], axis=1)
 
 
-def usable_grid(dataset: Dataset, name: str, gsd: float | None) -> Grid:
+def usable_grid(dataset: Dataset, name: str, gsd: float | None, crs: str | None = None) -> Grid:
     """The dataset's grid, refusing one that results could not be placed on."""
     if gsd is not None and not 0 < gsd < math.inf:
         raise InputError(f"--gsd must be a positive number of metres per pixel, not {gsd}")
@@ -150,7 +156,20 @@ def usable_grid(dataset: Dataset, name: str, gsd: float | None) -> Grid:
             f"{name}: is placed only by ground control points or RPCs. Warp it onto a map grid first, "
             "with gdalwarp or QGIS's Raster > Projections > Warp."
         )
-    return within_limits(Grid.of(dataset, gsd), name)
+    if crs is not None and dataset.transform.is_identity:
+        raise InputError(f"{name}: has no coordinates for --crs to apply to. Georeference it, or give --gsd.")
+    try:
+        given = None if crs is None else CRS.from_user_input(crs)
+    except ValueError as error:
+        raise InputError(f"--crs {crs}: is not a CRS. Give one such as EPSG:32633.") from error
+    return within_limits(Grid.of(dataset, gsd, given), name)
+
+
+def require_place_on_earth(grid: Grid, name: str, purpose: str) -> None:
+    """`purpose` completes "... so it cannot", as in "join a mosaic"."""
+    if not grid.is_on_earth:
+        reason = "has only a local CRS" if grid.crs else "has no CRS"
+        raise InputError(f"{name}: {reason}, so it cannot {purpose}. Give --crs, such as --crs EPSG:32633.")
 
 
 def within_limits(grid: Grid, name: str) -> Grid:
@@ -166,7 +185,8 @@ def require_pixel_size(grid: Grid, name: str) -> tuple[float, float]:
     if size := grid.pixel_size_m():
         return size
     reason = "it has no CRS" if grid.crs is None else "its coordinates do not fit its CRS"
-    raise InputError(f"{name}: its scale is unknown, as {reason}. Give --gsd, in metres per pixel.")
+    remedy = "Give --gsd, in metres per pixel" + ("." if grid.transform.is_identity else ", or --crs.")
+    raise InputError(f"{name}: its scale is unknown, as {reason}. {remedy}")
 
 
 def corners_on(grid: Grid, box: Box, other: Grid) -> Array:

@@ -17,7 +17,7 @@ from geoseg.arrays import Array, Box
 from geoseg.errors import InputError
 from geoseg.rasters.bands import RGB, Validity, choose_bands, has_mask_band, sample_boxes, sample_overview
 from geoseg.rasters.grid import Grid, usable_grid
-from geoseg.rasters.sources import Dataset, RasterSource, check_whole, local_files
+from geoseg.rasters.sources import VERSION_TAG, Dataset, RasterSource, check_whole, local_files
 
 _STRETCH_PERCENTILES = (0.1, 99.9)
 _SMALL_READ, _FEW_CORES = 2**20, (os.cpu_count() or 1) <= 4
@@ -116,10 +116,17 @@ def open_image(
     wanted: Sequence[str] = RGB,
     bands: Sequence[int] | None = None,
     gsd: float | None = None,
+    nodata: float | None = None,
+    crs: str | None = None,
 ) -> ImageFile:
-    """Inspect a raster and settle how to read the bands named in `wanted` from it."""
+    """Inspect a raster and settle how to read the bands named in `wanted` from it.
+
+    `bands`, `gsd`, `nodata` and `crs` take the place of what the file says.
+    """
     with source.opened() as dataset, ExitStack() as stack:
-        grid = usable_grid(dataset, str(source), gsd)
+        if VERSION_TAG in dataset.tags():
+            raise InputError(f"{source}: is one of geoseg's own outputs, not imagery")
+        grid = usable_grid(dataset, str(source), gsd, crs)
         check_whole(source, dataset)
         chosen = choose_bands(dataset, str(source), wanted, bands)
         dtype = dataset.dtypes[chosen[0] - 1]
@@ -140,7 +147,7 @@ def open_image(
             tiled=dataset.block_shapes[0][1] < dataset.width,
             bands=tuple(chosen),
             channels=len(wanted),
-            validity=Validity.of(dataset, sample, chosen),
+            validity=Validity.of(dataset, sample, chosen, nodata),
             palette=palette,
             date=_date(dataset),
         )

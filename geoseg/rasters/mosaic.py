@@ -12,7 +12,15 @@ from rasterio.enums import Resampling
 
 from geoseg.arrays import Array, Box
 from geoseg.errors import InputError
-from geoseg.rasters.grid import NOWHERE, Grid, box_around, corners_on, within_limits
+from geoseg.rasters.grid import (
+    NOWHERE,
+    Grid,
+    box_around,
+    corners_on,
+    require_pixel_size,
+    require_place_on_earth,
+    within_limits,
+)
 from geoseg.rasters.imagery import ImageFile, ImageFileReader, Level
 from geoseg.rasters.sources import RasterSource
 
@@ -31,8 +39,8 @@ class Mosaic:
     @classmethod
     def of(cls, members: Sequence[ImageFile]) -> "Mosaic":
         for member in members:
-            if member.grid.crs is None or member.grid.pixel_size_m() is None:
-                raise InputError(f"{member.source}: is not georeferenced, so it has no place in a mosaic")
+            require_place_on_earth(member.grid, str(member.source), "join a mosaic")
+            require_pixel_size(member.grid, str(member.source))
         finest = min((member.grid for member in members), key=lambda grid: float(f"{grid.gsd():.2g}"))
         corners = np.concatenate([corners_on(member.grid, member.grid.box, finest) for member in members])
         box = box_around(_snapped(corners), _ANYWHERE)

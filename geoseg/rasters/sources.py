@@ -3,7 +3,10 @@
 import logging
 import os
 import re
+import shutil
+import tempfile
 import warnings
+import weakref
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
@@ -14,17 +17,25 @@ from urllib.parse import unquote, urlsplit
 from xml.etree.ElementTree import fromstring
 
 import rasterio
+import rasterio.shutil
 from rasterio._err import CPLE_BaseError
+from rasterio._io import DatasetReaderBase
 from rasterio.errors import NotGeoreferencedWarning, RasterioError
 
 from geoseg.errors import InputError
 
 PathLike = str | os.PathLike[str]
 Dataset = Any
+# A path, a URL or an open rasterio dataset.
+RasterLike = PathLike | DatasetReaderBase
 GDAL_ERRORS = (RasterioError, CPLE_BaseError)
+VERSION_TAG = "GEOSEG_VERSION"
 
+_IMAGE_SUFFIXES = (".tif", ".tiff", ".jp2", ".jpg", ".jpeg", ".png", ".webp", ".img", ".ntf", ".vrt")
 _CACHE_BYTES = 256 * 2**20
 _SECRETS = re.compile(r"\?[^\s']+|(?<=://)[^/@\s]*@")
+# The name that rasterio makes up for a dataset in memory, or none.
+_UNNAMED = re.compile(r"^([0-9a-f-]{36})?$")
 _READ_OPTIONS = {
     # Otherwise a truncated JPEG reads as grey.
     "GDAL_ERROR_ON_LIBJPEG_WARNING": "TRUE",
@@ -42,6 +53,40 @@ class RasterSource:
     """A raster's path or URL. `str()` gives a form without credentials, for messages and tags."""
 
     location: str = field(repr=False)
+
+    @classmethod
+    def of(cls, raster: object, option: str = "the raster") -> "RasterSource":
+        """From a `RasterLike`. The copy of a dataset that has no file lasts as long as the result."""
+        if isinstance(raster, RasterSource):
+            return raster
+        if isinstance(raster, str | os.PathLike):
+            return cls(os.fspath(raster))
+        if not isinstance(raster, DatasetReaderBase):
+            kind = type(raster).__name__
+            raise InputError(f"{option} must be a path, a URL or an open rasterio dataset, not a {kind}")
+        named = cls(getattr(raster, "src_dataset", raster).name)
+        if raster.closed:
+            raise InputError(f"{named}: the dataset is closed. Give it while it is open, or give its path.")
+        return named if named._opens_as(raster) else named._copy_of(raster)
+
+    def _opens_as(self, dataset: Dataset) -> bool:
+        """Every thread and process opens the raster for itself."""
+        if not isinstance(dataset, rasterio.DatasetReader) or dataset.options or "/vsimem/" in dataset.name:
+            return False
+        try:
+            with self.opened() as again:
+                return (again.shape, again.transform) == (dataset.shape, dataset.transform)
+        except InputError:
+            return False
+
+    def _copy_of(self, dataset: Dataset) -> "RasterSource":
+        folder = Path(tempfile.mkdtemp(prefix="geoseg-"))
+        copy = RasterSource(str(folder / f"{_UNNAMED.sub('raster', self.stem)}.tif"))
+        weakref.finalize(copy, shutil.rmtree, folder, ignore_errors=True)
+        with _allow_no_georeferencing(), self.reading():
+            layout = {"tiled": True, "compress": "zstd", "zstd_level": 1, "bigtiff": "if_safer"}
+            rasterio.shutil.copy(dataset, copy.location, driver="GTiff", **layout)
+        return copy
 
     @property
     def is_remote(self) -> bool:
@@ -100,6 +145,37 @@ class RasterSource:
             if not dataset.count:
                 raise InputError(f"{self}: has no raster bands of its own; export the layer as a GeoTIFF")
             yield dataset
+
+    def is_own_output(self) -> bool:
+        """Whether geoseg wrote it. A file that cannot be read is left for `open_image` to report."""
+        try:
+            with self.opened() as dataset:
+                return VERSION_TAG in dataset.tags()
+        except InputError:
+            return False
+
+
+def raster_sources(rasters: object, option: str = "the imagery") -> list[RasterSource]:
+    """Of one `RasterLike` or a list of them. A folder stands for the images in it."""
+    given = rasters if isinstance(rasters, list | tuple | set | Iterator) else [rasters]
+    sources = []
+    for source in (RasterSource.of(raster, option) for raster in given):
+        sources += _images_in(source) if Path(source.location).is_dir() else [source]
+    return sources
+
+
+def _images_in(folder: RasterSource) -> list[RasterSource]:
+    """Hidden files and geoseg's own outputs are passed over."""
+    paths = sorted(Path(folder.location).iterdir())
+    named = [path for path in paths if path.suffix.lower() in _IMAGE_SUFFIXES and path.name[0] != "."]
+    images = [source for path in named if not (source := RasterSource(str(path))).is_own_output()]
+    if images:
+        return images
+    try:
+        with folder.opened():  # some formats are folders
+            return [folder]
+    except InputError:
+        raise InputError(f"{folder}: holds no images ({', '.join(_IMAGE_SUFFIXES)})") from None
 
 
 def _without_secrets(record: logging.LogRecord) -> bool:
