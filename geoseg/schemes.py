@@ -169,14 +169,34 @@ def read_scheme(path: Path) -> Scheme:
 
 
 def scheme_from_names(names: Sequence[str], source: str) -> Scheme:
-    """A scheme from bare names. Only "building", "buildings" and xBD's grades count as buildings."""
+    """A scheme from bare names. Those that speak only of buildings or their damage are buildings."""
     xbd = {entry.name: asdict(entry) for entry in load_scheme("xbd").classes}
-    entries = []
-    for position, name in enumerate(names):
-        key = class_key(name)
-        known = xbd.get(key, {"building": key in ("building", "buildings")})
-        entries.append({**known, "id": position, "name": name.strip()})
+    entries = [
+        xbd.get(class_key(name), _read_name(name)) | {"id": position, "name": name.strip()}
+        for position, name in enumerate(names)
+    ]
+    if {entry.get("damaged") for entry in entries} == {True, None}:
+        for entry in entries:
+            if entry["building"]:  # beside Damaged Building, Building is an undamaged one
+                entry["damaged"] = bool(entry.get("damaged"))
     return Scheme.from_dict({"classes": entries}, source)
+
+
+_BUILDING_WORDS = {"building", "buildings"}
+_DAMAGE_WORDS = {"damage", "damaged", "destroyed", "collapsed", "flooded", "affected", "minor", "major"}
+_SOUND_WORDS = {"undamaged", "intact", "standing"}
+_NEGATIONS = {"no", "not", "non", "un"}
+_DEGREES = {"visible", "slight", "moderate", "severe", "heavy", "partial", "partially", "total", "totally"}
+
+
+def _read_name(name: str) -> dict[str, Any]:
+    words = set(re.findall(r"[^\W\d_]+", name.lower()))
+    states = words & (_DAMAGE_WORDS | _SOUND_WORDS)
+    if "flooded" in words and not words & _BUILDING_WORDS:
+        return {"building": False}  # it may be said of any ground
+    if states and words <= states | _BUILDING_WORDS | _NEGATIONS | _DEGREES:
+        return {"building": True, "damaged": bool(words & _DAMAGE_WORDS) and not words & _NEGATIONS}
+    return {"building": class_key(name) in _BUILDING_WORDS}
 
 
 SchemeLike = Scheme | str | os.PathLike[str] | Sequence[str]

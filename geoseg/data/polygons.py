@@ -1,6 +1,7 @@
-"""Labels as polygons with a class each."""
+"""Labels as polygons or points, with a class each."""
 
 import json
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -13,146 +14,237 @@ import shapely
 from scipy import ndimage
 
 from geoseg.arrays import Array, Box
+from geoseg.data.samples import Sample
 from geoseg.errors import InputError
-from geoseg.rasters.grid import Grid
-from geoseg.schemes import NODATA, Scheme, class_key
-from geoseg.vectors.files import Layer, VectorFile, find_field
+from geoseg.rasters.grid import Grid, box_around
+from geoseg.schemes import NODATA, NOT_ASSESSED, Scheme, class_key
+from geoseg.vectors.files import Layer, VectorFile, find_field, is_polygon
 from geoseg.vectors.placement import burn, polygons_on
+
+logger = logging.getLogger(__name__)
 
 _CLASS_FIELDS = ("class", "damage", "subtype", "label")
 _SHIFTS = ["shift_east_m", "shift_north_m"]
-# Whoever checks a building sees the ground this close to it, so that is known to be background.
-_REVIEWED_REACH_M = 10
-UNLABELLED = ("", "un-classified", "not-assessed")
+# Whoever grades a building sees the ground this close to it, so that is known to be background.
+_SEEN_AROUND_M = 10
+_MARGIN_PIXELS = 16
+# What xBD, geoseg and the mapping agencies write where nobody could tell.
+_UNLABELLED = ("", "un-classified", NOT_ASSESSED, "possibly-damaged", "possible-damage", "inaccessible")
+
+
+@dataclass(frozen=True, eq=False)
+class PolygonLabels:
+    """Polygons in grid pixels, the later on top, each with its channel. Other ground is `undrawn`.
+
+    A pixel's code is 1 + its polygon's index, or 0 between them.
+    """
+
+    polygons: Array
+    polygon_channels: Array
+    undrawn: int
+    background: int
+    box: Box
+
+    @classmethod
+    def of(cls, polygons: Array, channels: Array, scheme: Scheme, box: Box) -> "PolygonLabels":
+        """Large polygons go first, so that a house drawn inside a field stays visible."""
+        order = np.argsort(-shapely.area(polygons), kind="stable")
+        background = NODATA if scheme.background is None else scheme.background
+        return cls(polygons[order], channels[order].astype(np.uint8), background, background, box)
+
+    def on_ground(self, ground: Array) -> "PolygonLabels":
+        """The same with background only within `ground`, and no labels elsewhere."""
+        channels = np.r_[np.full(len(ground), self.background, np.uint8), self.polygon_channels]
+        polygons = np.r_[ground, self.polygons]
+        return replace(self, polygons=polygons, polygon_channels=channels, undrawn=NODATA)
+
+    def read(self, box: Box) -> Array:
+        return burn(self.polygons, box)
+
+    def channels(self, codes: Array) -> Array:
+        return np.asarray(np.r_[np.uint8(self.undrawn), self.polygon_channels][codes])
+
+    def touching(self, box: Box, codes: Array) -> Array | None:
+        codes = np.where(self.channels(codes) == self.background, 0, codes)
+        lowest = ndimage.minimum_filter(np.where(codes > 0, codes, len(self.polygons) + 1), 3)
+        return np.asarray((codes > 0) & (ndimage.maximum_filter(codes, 3) != lowest))
 
 
 class PolygonFiles:
     """Vector files, each read once however many images they label. `labels` says how to read them."""
 
     def __init__(
-        self,
-        labels: VectorFile,
-        class_field: str | None,
-        area: VectorFile | None,
-        reviewed_only: bool = False,
+        self, labels: VectorFile, class_field: str | None, area: VectorFile | None, reviewed_only: bool = True
     ) -> None:
-        self._labels, self._class_field, self._reviewed_only = labels, class_field, reviewed_only
+        self._labels, self._class_field = labels, class_field
         self._area = area and (area, Layer.of(area).read(fields=False))
-        self._read = cache(self._read_file)
+        self._features = cache(_features_of)
+        self.classes = cache(self._read_classes)
 
     def area_on(self, grid: Grid) -> Array | None:
         """The ground that was labelled, in grid pixels, if the user has said."""
         return polygons_on(self._area[1], grid, self._area[0])[0] if self._area else None
 
-    def classes(self, path: Path) -> list[Any]:
+    def reviewed_ground(self, path: Path, grid: Grid) -> Array | None:
+        return None
+
+    def fields(self, path: Path) -> list[str]:
+        return [name for name in self._read(path).columns if name != "geometry"]
+
+    def has_points(self, sample: Sample) -> bool:
+        if sample.labels is None or sample.has_mask or sample.is_xbd:
+            return False
+        first = self._read(sample.labels).geometry.to_numpy()[:1]
+        return not is_polygon(first).all()
+
+    def shapes_on(self, path: Path, grid: Grid, scheme: Scheme) -> tuple[Array, Array]:
+        """The polygons or points that reach into `grid`, in its pixels, and their channels."""
+        frame, values = self._read(path), self.classes(path)
+        shapes, found = _on_roofs(frame, grid, replace(self._labels, path=path))
+        if values is not None:
+            return shapes, _channels_of([values[index] for index in found], scheme, path)
+        if len(scheme.classes) != 2 or scheme.background is None:
+            raise InputError(
+                f"{path}: say which field holds the class with --class-field. Its fields are: "
+                f"{', '.join(self.fields(path)) or 'none'}. If these are plain outlines, give "
+                "--classes background,building."
+            )
+        return shapes, np.full(len(shapes), 1 - scheme.background, np.uint8)
+
+    def labels_on(self, sample: Sample, grid: Grid, scheme: Scheme) -> PolygonLabels:
+        assert sample.labels is not None
+        frame = self._read(sample.labels)
+        shapes, channels = self.shapes_on(sample.labels, grid, scheme)
+        if sample.paired and len(frame) and not len(shapes):
+            raise InputError(f"{sample.labels}: the labels do not overlap {sample.image}")
+        has_points = self.has_points(sample)
+        if has_points:
+            if sample.outlines is None:
+                raise InputError(
+                    f"{sample.labels}: holds points, and there are no buildings for them to grade"
+                )
+            outlines = VectorFile.of(sample.outlines, "footprints")
+            points, shapes = shapes, _on_roofs(self._features(outlines), grid, outlines)[0]
+            channels = graded_by_points(shapes, points, channels)
+            if unplaced := len(points) - len(set(shapely.STRtree(points).query(shapes, "intersects")[1])):
+                logger.info(
+                    "%d of the %d points on %s lie in no building.", unplaced, len(points), sample.image
+                )
+        labels, labelled = PolygonLabels.of(shapes, channels, scheme, grid.box), shapes
+        if not self._area and (has_points or _is_record(frame)):
+            reach = _SEEN_AROUND_M / (grid.gsd() or 0.5)
+            labelled = shapely.buffer(shapes[channels != NODATA], reach, quad_segs=2)
+            labels = labels.on_ground(labelled)
+        elif not self._area and self._draws_background(sample.labels, scheme):
+            labels = replace(labels, undrawn=NODATA)
+        if sample.paired:
+            return labels
+        return replace(labels, box=box_around(shapely.get_coordinates(labelled), grid.box, _MARGIN_PIXELS))
+
+    def _draws_background(self, path: Path, scheme: Scheme) -> bool:
+        meanings = class_meanings(scheme)
+        drawn = {meanings.get(class_key(value), NODATA) for value in set(self.classes(path) or ())}
+        return scheme.background in drawn
+
+    def _read_classes(self, path: Path) -> list[Any] | None:
+        """Each feature's class, or None if no field is known to hold it."""
         frame = self._read(path)
         if frame.empty:
             return []
         usual = [name for name in _CLASS_FIELDS if name in map(str.lower, frame.columns)]
-        if "check_first" in frame.columns:
-            usual = ["damage"]  # geoseg's own, beside whatever fields the footprints had
-        if not self._class_field and len(usual) != 1:
-            fields = ", ".join(name for name in frame.columns if name != "geometry") or "none"
-            raise InputError(
-                f"{path}: say which field holds the class with --class-field. Its fields are: {fields}"
-            )
+        if _is_record(frame):
+            usual = ["damage"]  # beside whatever fields the footprints had
+        if not self._class_field and len(usual) > 1:
+            raise InputError(f"{path}: say with --class-field whether {' or '.join(usual)} holds the class")
+        if not self._class_field and not usual:
+            return None
         values = frame[find_field(frame.columns, self._class_field or usual[0], path)]
-        known = values.notna() & (_is_reviewed(frame) if self._needs_review(path) else True)
+        known = values.notna()
+        if _is_record(frame) and values.name in ("damage", "model_damage"):
+            # Formats with no booleans hold them as numbers or text.
+            known &= frame["reviewed"].map(class_key).isin(["true", "1", "yes", "t", "y"])
+            if not known.any():
+                raise InputError(
+                    f"{path}: no building is marked reviewed, and a model's own guesses are not labels"
+                )
         return list(values.astype(object).where(known, ""))
 
-    def reviewed_ground(self, path: Path, grid: Grid) -> Array | None:
-        """For geoseg's own buildings: the ground around those that a person has checked, in grid pixels."""
-        if not self._needs_review(path):
-            return None
-        reviewed, (shapes, found) = _is_reviewed(self._read(path)).to_numpy(), self.on_grid(path, grid)
-        if not reviewed.any():
-            raise InputError(
-                f"{path}: no building is marked reviewed, and a model's own guesses are not labels"
-            )
-        return np.asarray(
-            shapely.buffer(shapes[reviewed[found]], _REVIEWED_REACH_M / (grid.gsd() or 0.5), quad_segs=2)
-        )
+    def _read(self, path: Path) -> Any:
+        return self._features(replace(self._labels, path=path))
 
-    def _needs_review(self, path: Path) -> bool:
-        return self._reviewed_only and {"reviewed", "check_first"} <= set(self._read(path).columns)
 
-    def on_grid(self, path: Path, grid: Grid) -> tuple[Array, Array]:
-        frame = self._read(path)
-        shapes, found = polygons_on(frame, grid, replace(self._labels, path=path))
-        if self._needs_review(path) and set(_SHIFTS) <= set(frame.columns) and grid.gsd():
-            # Footprints go onto their roofs, as they did to be graded.
-            to_ground = grid.compass(np.array([[grid.width / 2, grid.height / 2]]))[0]
-            moves = np.linalg.solve(to_ground, frame[_SHIFTS].fillna(0).to_numpy(float)[found].T).T
-            points, owners = shapely.get_coordinates(shapes, return_index=True)
-            shapes = shapely.set_coordinates(shapes.copy(), points + moves[owners])
-        return shapes, found
+def _features_of(file: VectorFile) -> Any:
+    """A file's features. A record's buildings that match no footprint lie in a second layer."""
+    import pandas  # slow to import
 
-    def _read_file(self, path: Path) -> Any:
-        import pandas  # slow to import
-
-        file = replace(self._labels, path=path)
-        frame = Layer.of(file).read()
-        is_own = self._reviewed_only and "check_first" in frame.columns and path.suffix.lower() == ".gpkg"
-        if is_own and file.layer != "unmatched" and "unmatched" in fiona.listlayers(path):
-            unmatched = Layer.of(replace(file, layer="unmatched")).read()
-            frame = pandas.concat(
-                [frame, unmatched.to_crs(frame.crs) if frame.crs else unmatched], ignore_index=True
-            )
+    frame = Layer.of(file).read()
+    is_package = _is_record(frame) and Path(file).suffix.lower() == ".gpkg"
+    if not is_package or file.layer == "unmatched" or "unmatched" not in fiona.listlayers(Path(file)):
         return frame
+    unmatched = Layer.of(replace(file, layer="unmatched")).read()
+    return pandas.concat([frame, unmatched.to_crs(frame.crs) if frame.crs else unmatched], ignore_index=True)
 
 
-def _is_reviewed(frame: Any) -> Any:
-    """Formats with no booleans hold them as numbers or text."""
-    return frame["reviewed"].map(class_key).isin(["true", "1", "yes", "t", "y"])
+def _is_record(frame: Any) -> bool:
+    """Whether geoseg wrote these buildings. A Shapefile cuts a field's name to ten letters."""
+    return {"reviewed", "check_firs"} <= {str(name)[:10] for name in frame.columns}
 
 
-@dataclass(frozen=True, eq=False)
-class PolygonLabels:
-    """Polygons in grid pixels. A pixel's code is 1 + its polygon's index, or 0 between them."""
-
-    polygons: Array
-    meanings: Array
-    box: Box
-
-    def read(self, box: Box) -> Array:
-        return burn(self.polygons, box)
-
-    def channels(self, codes: Array) -> Array:
-        return np.asarray(self.meanings[codes])
-
-    def touching(self, box: Box, codes: Array) -> Array | None:
-        lowest = ndimage.minimum_filter(np.where(codes > 0, codes, len(self.polygons) + 1), 3)
-        return np.asarray((codes > 0) & (ndimage.maximum_filter(codes, 3) != lowest))
+def _on_roofs(frame: Any, grid: Grid, file: VectorFile) -> tuple[Array, Array]:
+    """As `polygons_on`, with a record's footprints moved as they were to be graded."""
+    shapes, found = polygons_on(frame, grid, file)
+    if _is_record(frame) and set(_SHIFTS) <= set(frame.columns):
+        shapes = shifted(shapes, frame[_SHIFTS].to_numpy(float, na_value=0)[found], grid)
+    return shapes, found
 
 
-def polygon_labels(
-    polygons: Array, values: Sequence[Any], scheme: Scheme, box: Box, source: Path
-) -> PolygonLabels:
-    """`values` are class names or ids. A polygon with none is unlabelled, and not background."""
-    meanings = dict.fromkeys([*UNLABELLED, str(NODATA), *map(str, scheme.ignore)], NODATA)
+def shifted(shapes: Array, east_north_m: Array, grid: Grid) -> Array:
+    """Each of the shapes, which are in grid pixels, moved by its own distance on the ground."""
+    if not grid.gsd():
+        return shapes
+    to_ground = grid.compass(np.array([[grid.width / 2, grid.height / 2]]))[0]
+    moves = np.linalg.solve(to_ground, east_north_m.T).T
+    points, owners = shapely.get_coordinates(shapes, return_index=True)
+    return np.asarray(shapely.set_coordinates(shapes.copy(), points + moves[owners]))
+
+
+def graded_by_points(buildings: Array, points: Array, channels: Array) -> Array:
+    """Each building's channel: the worst of the points in it, or NODATA."""
+    known = channels != NODATA
+    holders, held = shapely.STRtree(points[known]).query(buildings, "intersects")
+    worst = np.full(len(buildings), -1)
+    np.maximum.at(worst, holders, channels[known][held])
+    return np.where(worst < 0, NODATA, worst).astype(np.uint8)
+
+
+def class_meanings(scheme: Scheme) -> dict[str, int]:
+    """The channel of each name and id. A feature with no class is unlabelled, and not background."""
+    meanings = dict.fromkeys([*_UNLABELLED, str(NODATA), *map(str, scheme.ignore)], NODATA)
     meanings |= {str(entry.id): channel for channel, entry in enumerate(scheme.classes)}
-    meanings |= {class_key(entry.name): channel for channel, entry in enumerate(scheme.classes)}
-    keys = [class_key(value) for value in values]
+    return meanings | {class_key(entry.name): channel for channel, entry in enumerate(scheme.classes)}
+
+
+def _channels_of(values: Sequence[Any], scheme: Scheme, source: Path) -> Array:
+    meanings, keys = class_meanings(scheme), list(map(class_key, values))
     if unknown := [value for value, key in zip(values, keys, strict=True) if key not in meanings]:
         raise InputError(
-            f"{source}: a polygon has the class '{unknown[0]}', which is not in the scheme '{scheme.name}' "
+            f"{source}: a feature has the class '{unknown[0]}', which is not in the scheme '{scheme.name}' "
             f"({', '.join(scheme.names)})"
         )
-    # Large polygons first, so that a house drawn inside a field stays visible.
-    order = np.argsort(-shapely.area(polygons), kind="stable")
-    background = NODATA if scheme.background is None else scheme.background
-    channels = np.array([background, *(meanings[keys[index]] for index in order.tolist())], np.uint8)
-    return PolygonLabels(polygons[order], channels, box)
+    return np.array([meanings[key] for key in keys], np.uint8)
 
 
 def xbd_labels(path: Path, image: Grid, grid: Grid, scheme: Scheme) -> PolygonLabels:
     try:
         buildings = json.loads(path.read_bytes())["features"]["xy"]
-        polygons = shapely.from_wkt(np.array([building["wkt"] for building in buildings], dtype=object))
+        with np.errstate(invalid="ignore"):
+            polygons = shapely.from_wkt(np.array([str(building["wkt"]) for building in buildings], object))
         grades = [building["properties"]["subtype"] for building in buildings]
-    except (ValueError, KeyError, TypeError, shapely.errors.ShapelyError) as error:
+        if not is_polygon(polygons).all() or not (np.abs(shapely.bounds(polygons)) < 1e7).all():
+            raise ValueError("each wkt must be a polygon in the image's pixels")
+        polygons = shapely.make_valid(polygons, method="structure", keep_collapsed=False)
+    except (OSError, ValueError, LookupError, TypeError, RuntimeError, shapely.errors.ShapelyError) as error:
         raise InputError(f"{path}: is not an xBD label file: {error!r}") from error
     scale = grid.width / image.width, grid.height / image.height
-    return polygon_labels(
-        shapely.transform(polygons, lambda points: points * scale), grades, scheme, grid.box, path
-    )
+    placed = shapely.transform(polygons, lambda points: points * scale)
+    return PolygonLabels.of(placed, _channels_of(grades, scheme, path), scheme, grid.box)

@@ -1,30 +1,37 @@
 """An image with its labels."""
 
 import csv
+import logging
 import math
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from geoseg.errors import InputError
 from geoseg.schemes import class_key
+from geoseg.vectors.files import VECTOR_SUFFIXES
 from geoseg.zones.zoning import one_spelling
 
-SPLITS = {
-    "train": "train",
-    "training": "train",
-    "tier3": "train",
-    "val": "val",
-    "valid": "val",
-    "validation": "val",
+logger = logging.getLogger(__name__)
+
+TABLE = "tiles.csv"
+_SPLITS = {
+    **dict.fromkeys(["train", "training", "tier1", "tier3"], "train"),
+    **dict.fromkeys(["val", "valid", "validation"], "val"),
+    **dict.fromkeys(["test", "testing", "hold", "holdout"], "test"),
 }
+_PART_FOLDERS = ("images", "masks", "labels", "urban", "rural")
+
+Where = Mapping[str, str | Sequence[str]]
 
 
 @dataclass(frozen=True)
 class Sample:
     """`paired` labels were made for this image and cover all of it.
 
-    `before` shows the same place before the event, on any grid.
+    `before` shows the same place before the event, on any grid. `outlines` has the buildings that labels
+    given as points grade. A `black_and_white` mask is of a set that holds only 0 and 255.
     """
 
     image: Path
@@ -35,6 +42,8 @@ class Sample:
     scheme: str | None = None
     touching: Path | None = None
     before: Path | None = None
+    outlines: Path | None = None
+    black_and_white: bool = False
     attributes: Mapping[str, str] = field(default_factory=dict)
 
     @property
@@ -46,17 +55,21 @@ class Sample:
     def is_xbd(self) -> bool:
         return self.labels is not None and self.labels.name.endswith("_disaster.json")
 
+    @property
+    def has_mask(self) -> bool:
+        return self.labels is not None and self.labels.suffix.lower() not in VECTOR_SUFFIXES
+
 
 def plain_name(path: Path) -> str:
     name, _, ending = path.stem.rpartition("_")
     return name if name and ending in ("classes", "lab", "label", "mask", "truth") else path.stem
 
 
-TABLE = "tiles.csv"
-_PARTS = (*SPLITS, "test", "images", "masks", "labels")
-_LISTED_SPLITS = SPLITS | dict.fromkeys(["test", "testing", "hold", "holdout"], "test")
-
-Where = Mapping[str, str | Sequence[str]]
+def split_of(name: str) -> str | None:
+    """The split that a name such as Val, tier1 or segmentation-trainset stands for."""
+    words = [word.removesuffix("set") for word in re.split(r"[\W_]+", name.lower())]
+    splits = {_SPLITS[word] for word in words if word in _SPLITS}
+    return splits.pop() if len(splits) == 1 else None
 
 
 def find_table(folder: Path) -> Path | None:
@@ -64,31 +77,50 @@ def find_table(folder: Path) -> Path | None:
     folder = folder.resolve()
     if (folder / TABLE).is_file():
         return folder / TABLE
-    return find_table(folder.parent) if folder.name.lower() in _PARTS else None
+    is_part = split_of(folder.name) or folder.name.lower() in _PART_FOLDERS
+    return find_table(folder.parent) if is_part else None
 
 
-def described(samples: Sequence[Sample], table: Path | None) -> list[Sample]:
-    if table is None:
+def described(samples: Sequence[Sample], table: Path | None, whole: bool = False) -> list[Sample]:
+    """The samples with what their rows say. If they are the `whole` data set, every row should be one's."""
+    if table is None or not samples:
         return list(samples)
-    rows, results = _read_table(table), []
-    for sample in samples:
-        line, row = rows.get(sample.image.name) or rows.get(sample.name) or (0, {})
-        gsd = sample.gsd
-        if text := row.get("gsd_m"):
-            try:
-                gsd = float(text)
-            except ValueError:
-                gsd = math.nan
-            if not 0 < gsd < math.inf:
-                raise InputError(
-                    f"{table}, line {line}: gsd_m is '{text}'; write metres per pixel, such as 0.5"
-                )
-        listed = row.get("split", "").lower()
-        if listed and listed not in _LISTED_SPLITS:
-            raise InputError(f"{table}, line {line}: split is '{row['split']}'; write train, val or test")
-        split = sample.split or _LISTED_SPLITS.get(listed)
-        results.append(replace(sample, gsd=gsd, split=split, attributes={**sample.attributes, **row}))
-    return results
+    rows = _read_table(table)
+    keys = [sample.image.name if sample.image.name in rows else sample.name for sample in samples]
+    befores = [sample.before for sample in samples if sample.before]
+    used = {*keys, *(path.name for path in befores), *map(plain_name, befores)}
+    if spare := [name for name in rows if name not in used]:
+        line = f"{table}, line {rows[spare[0]][0]}"
+        unlisted = [key for key in keys if key not in rows]
+        if whole and unlisted:
+            raise InputError(
+                f"{line}: no image is called '{spare[0]}', and the image '{unlisted[0]}' has no row"
+            )
+        if whole:
+            logger.warning("%s: no image is called '%s'. Rows with no image: %d.", line, spare[0], len(spare))
+        elif unlisted:
+            logger.warning("%s has no row for %d images, such as '%s'.", table, len(unlisted), unlisted[0])
+    return [
+        _with_row(sample, f"{table}, line {rows[key][0]}", rows[key][1]) if key in rows else sample
+        for sample, key in zip(samples, keys, strict=True)
+    ]
+
+
+def _with_row(sample: Sample, line: str, row: Mapping[str, str]) -> Sample:
+    gsd = sample.gsd
+    if text := row.get("gsd_m"):
+        try:
+            gsd = float(text)
+        except ValueError:
+            gsd = math.nan
+        if not 0 < gsd < math.inf:
+            raise InputError(f"{line}: gsd_m is '{text}'; write metres per pixel, such as 0.5")
+    listed = split_of(row.get("split", ""))
+    if row.get("split") and not listed:
+        raise InputError(f"{line}: split is '{row['split']}'; write train, val or test")
+    if listed and sample.split and (listed == "train") != (sample.split == "train"):
+        raise InputError(f"{line}: split is '{row['split']}', but {sample.image} lies in {sample.split}")
+    return replace(sample, gsd=gsd, split=sample.split or listed, attributes={**sample.attributes, **row})
 
 
 def values_of(samples: Sequence[Sample], field: str) -> list[str]:

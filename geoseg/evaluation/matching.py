@@ -1,5 +1,6 @@
 """Finding the truth for each class map or image."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -10,6 +11,8 @@ from geoseg.data.samples import Sample, Where, chosen, described, find_table, pl
 from geoseg.errors import InputError
 from geoseg.vectors.files import VECTOR_SUFFIXES
 from geoseg.zones.zoning import Zoning, members_by_name
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -23,13 +26,20 @@ class Matches:
 
 def labelled_images(data: Path, table: Path | None, where: Where | None) -> list[Sample]:
     """The samples to run a model on: those kept from training, if the data set says which."""
-    samples = described(data_set(data), table) if data.is_dir() else []
+    samples = data_set(data, table=table) if data.is_dir() else []
     if not samples:
         raise InputError(
             f"{data}: to score a model, give a data set of images with labels, such as images/ and masks/"
         )
     samples = sorted(chosen(samples, where), key=lambda sample: sample.name)
-    return [sample for sample in samples if sample.split in ("val", "test")] or samples
+    kept = [sample for sample in samples if sample.split in ("val", "test")]
+    if kept and len(kept) < len(samples):
+        logger.info(
+            "Scoring the %d val and test images, and not the %d others.", len(kept), len(samples) - len(kept)
+        )
+    elif not kept and any(sample.split for sample in samples):
+        logger.warning("These are training images. A model that has seen them scores too well on them.")
+    return kept or samples
 
 
 def match(prediction: Path, truth: Path, table: Path | None, where: Where | None) -> Matches:
@@ -47,11 +57,7 @@ def match(prediction: Path, truth: Path, table: Path | None, where: Where | None
         return Matches([sample.image for sample in samples], samples, [])
 
     masks = (Sample(path, path) for path in files_in(truth, RASTER_SUFFIXES + VECTOR_SUFFIXES).values())
-    found = (
-        described(data_set(truth), table)
-        if data_set(truth)
-        else described(list(masks), table or find_table(truth))
-    )
+    found = data_set(truth, table=table) or described(list(masks), table or find_table(truth))
     wanted = chosen(found, where)
     samples = _named(wanted, sorted(maps))
     if not samples:

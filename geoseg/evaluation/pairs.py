@@ -5,13 +5,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from geoseg.arrays import Array
-from geoseg.data.classes import label_scheme, scheme_in
-from geoseg.data.labels import Labels, open_labels
+from geoseg.data.labels import Labels, label_scheme, open_labels, with_masks_checked
 from geoseg.data.polygons import PolygonFiles, PolygonLabels
 from geoseg.data.samples import Sample
 from geoseg.errors import InputError
 from geoseg.rasters.grid import NOWHERE, Grid, usable_grid
-from geoseg.rasters.masks import mask_labels
+from geoseg.rasters.masks import are_black_and_white, open_mask, scheme_in
 from geoseg.rasters.sources import RasterSource
 from geoseg.schemes import Scheme, SchemeLike, class_key, load_scheme
 from geoseg.vectors.files import VectorFile
@@ -60,8 +59,10 @@ def open_pairs(
     """Pair each class map with its sample's labels. Returns the scheme that they are compared in."""
     files, stored = (
         PolygonFiles(reading.truth, reading.class_field, reading.area),
-        [scheme_in(path) for path in maps],
+        [scheme_in(RasterSource(str(path))) for path in maps],
     )
+    samples = with_masks_checked(samples)
+    black_and_white = are_black_and_white(RasterSource(str(path)) for path in maps)
     truth = reading.classes or label_scheme(samples, stored[0], files)
     scheme, pairs = reading.merge or truth, []
     for path, sample, own in zip(maps, samples, stored, strict=True):
@@ -78,7 +79,7 @@ def open_pairs(
         if grid.pixel_size_m() is None and sample.gsd:
             grid = replace(grid, stated_pixel_m=(sample.gsd, sample.gsd))
         labels = (
-            mask_labels(RasterSource(str(path)), grid, grid, predicted),
+            open_mask(RasterSource(str(path)), grid, grid, predicted, black_and_white=black_and_white),
             open_labels(sample, grid, grid, truth, files),
         )
         area = files.area_on(grid)

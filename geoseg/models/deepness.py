@@ -22,12 +22,19 @@ def to_deepness(proto: onnx.ModelProto, model: Model, softmax: bool) -> None:
     graph.node.insert(1, helper.make_node("Div", ["geoseg.centred", "geoseg.std"], [graph.input[0].name]))
     output = graph.output[0].name
     if model.threshold is not None:
-        graph.node.append(helper.make_node("Sigmoid", [output], [output := "probabilities"]))
-    elif softmax:
+        # GeoDeep takes each pixel's highest channel, so the background gets one too: the threshold.
+        graph.initializer.append(
+            numpy_helper.from_array(np.array(model.threshold, np.float32), "geoseg.threshold")
+        )
+        graph.initializer.append(numpy_helper.from_array(np.array([0, 1, 0, 0, 0, 0, 0, 0]), "geoseg.pads"))
+        graph.node.append(
+            helper.make_node("Pad", [output, "geoseg.pads", "geoseg.threshold"], [output := "both"])
+        )
+    if softmax:
         graph.node.append(helper.make_node("Softmax", [output], [output := "probabilities"], axis=1))
     for value, name, channels in (
         (graph.input[0], "image", len(model.bands)),
-        (graph.output[0], output, model.output_channels),
+        (graph.output[0], output, len(model.scheme.classes)),
     ):
         value.CopyFrom(
             helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", channels, side, side])
@@ -36,11 +43,11 @@ def to_deepness(proto: onnx.ModelProto, model: Model, softmax: bool) -> None:
     proto.CopyFrom(onnxscript.optimizer.optimize(proto))
     metadata = {
         "model_type": "Segmentor",
-        "class_names": dict(enumerate(model.scheme.names[-model.output_channels :])),
+        "class_names": dict(enumerate(model.scheme.names)),
         "resolution": round(model.gsd * 100, 6),
         "tile_size": side,
         "tiles_overlap": round(200 * model.margin / side),
-        "seg_thresh": 0 if model.threshold is None else 0.5,
+        "seg_thresh": 0,
         "seg_small_segment": 0,
         "geoseg_scheme": model.scheme.to_dict(),
         "licence": model.card.licence,

@@ -77,7 +77,7 @@ def read_onnx_file(path: Path) -> ForeignModel:
         raise InputError(f"{path}: it outputs class numbers; export it again with a score per class")
     try:
         said = _deepness_metadata({entry.key: entry.value for entry in proto.metadata_props}, path)
-    except (ValueError, TypeError, KeyError, AttributeError) as error:
+    except (ValueError, TypeError, AttributeError, OverflowError, RecursionError) as error:
         raise InputError(f"{path}: its Deepness metadata is damaged: {error!r}") from error
     if rows and columns:
         said |= {"window": (rows, columns), "window_is_fixed": True}
@@ -111,11 +111,16 @@ def _deepness_metadata(texts: dict[str, str], path: Path) -> dict[str, Any]:
     kind = texts.get("model_type", "").strip('"')
     if kind not in ("", "Segmentor"):
         raise InputError(f"{path}: is a {kind} model; geoseg runs segmenters")
-    said: dict[str, Any] = {"overlap_share": float(value("tiles_overlap") or 0) / 100}
+    overlap = float(value("tiles_overlap") or 0)
+    if not 0 <= overlap < 100:
+        raise ValueError(f"tiles_overlap is {overlap}, and not a percentage")
+    said: dict[str, Any] = {"overlap_share": overlap / 100}
     if scheme := value("geoseg_scheme"):
         said["scheme"] = Scheme.from_dict(scheme, str(path))
     elif by_channel := value("class_names"):
-        names = [str(by_channel[key]) for key in sorted(by_channel, key=int)]
+        if not isinstance(by_channel, list):
+            by_channel = [name for _, name in sorted(by_channel.items(), key=lambda entry: int(entry[0]))]
+        names = list(map(str, by_channel))
         said["scheme"] = scheme_from_names(names if len(names) > 1 else ["background", *names], str(path))
     if centimetres := value("resolution"):
         said["gsd"] = float(centimetres) / 100

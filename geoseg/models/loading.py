@@ -1,5 +1,6 @@
 """Finding a model by name or path, and completing it with what the user says."""
 
+import logging
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -11,6 +12,8 @@ from geoseg.models.folder import DESCRIPTION_FILE, read_folder
 from geoseg.models.foreign import SMP_CONFIG_FILE, ForeignModel, read_onnx_file, read_smp_folder
 from geoseg.models.model import NORMALISATIONS, Model
 from geoseg.schemes import Scheme, SchemeLike, load_scheme
+
+logger = logging.getLogger(__name__)
 
 BUNDLED = Path(__file__).with_name("bundled")
 _FOREIGN_WINDOW = 512
@@ -34,8 +37,10 @@ def bundled_names() -> list[str]:
 
 
 def find_model(model: str | os.PathLike[str]) -> Model | ForeignModel | None:
-    """Read a bundled model's name, a model folder or an ONNX file. None if it is none of them."""
-    path = BUNDLED / model if isinstance(model, str) and model in bundled_names() else Path(model)
+    """Read a model folder, else a bundled model's name, or an ONNX file. None if it is none of them."""
+    path = Path(model)
+    if model in bundled_names() and not _is_model_folder(path):
+        path = BUNDLED / model
     if path.name in (DESCRIPTION_FILE, SMP_CONFIG_FILE):  # file dialogs cannot choose a folder
         path = path.parent
     if path.is_dir() and (path / DESCRIPTION_FILE).is_file():
@@ -47,6 +52,10 @@ def find_model(model: str | os.PathLike[str]) -> Model | ForeignModel | None:
     return None
 
 
+def _is_model_folder(path: Path) -> bool:
+    return (path / DESCRIPTION_FILE).is_file() or (path / SMP_CONFIG_FILE).is_file()
+
+
 def load_model(model: str | os.PathLike[str], options: ModelOptions | None = None) -> Model:
     found, options = find_model(model), options or ModelOptions()
     if found is None:
@@ -54,6 +63,8 @@ def load_model(model: str | os.PathLike[str], options: ModelOptions | None = Non
             f"--model {model}: not a bundled model ({', '.join(bundled_names())}), a folder with "
             f"{DESCRIPTION_FILE} or {SMP_CONFIG_FILE}, or an .onnx file"
         )
+    if model in bundled_names() and _is_model_folder(Path(model)):
+        logger.warning("Using the folder ./%s, and not the bundled model of that name.", model)
     try:
         if isinstance(found, ForeignModel):
             return _complete(found, options)
@@ -141,9 +152,11 @@ def _normalisation(given: Normalisation, bands: int) -> dict[str, tuple[float, .
         else:
             parts = given
         mean, std = (tuple(map(float, part)) * (bands if len(part) == 1 else 1) for part in parts)
-    except ValueError:
+    except (ValueError, TypeError):
         raise ValueError(
-            f"--normalise takes {', '.join(NORMALISATIONS)}, or means and deviations on a scale of "
-            f"0 to 1, such as 0.4,0.4,0.3/0.2,0.2,0.2; not {given}"
+            f"--normalise takes {', '.join(NORMALISATIONS)}, or means and deviations, "
+            f"such as 0.4,0.4,0.3/0.2,0.2,0.2; not {given}"
         ) from None
+    if max(mean, default=0) > 1 or min(std, default=0) > 2:  # given for pixels from 0 to 255
+        mean, std = (tuple(value / 255 for value in part) for part in (mean, std))
     return {"mean": mean, "std": std}

@@ -10,6 +10,7 @@ from geoseg.errors import InputError
 from geoseg.models.cache import graph_path
 from geoseg.models.deepness import to_deepness
 from geoseg.models.loading import ModelOptions, Normalisation, load_model
+from geoseg.models.model import GRAPH_INPUTS, GRAPH_OUTPUTS
 from geoseg.rasters.sources import PathLike
 from geoseg.schemes import SchemeLike
 from geoseg.staging import check_outputs, file_ids, staged
@@ -49,6 +50,8 @@ def export(
     graph = graph_path(loaded)
     check_outputs([path], file_ids([graph]), overwrite)
     proto = onnx.load(graph)
+    if loaded.takes_before:  # the other tools give it one image
+        proto = onnx.utils.Extractor(proto).extract_model([GRAPH_INPUTS[0]], [GRAPH_OUTPUTS[0]])
     to_deepness(proto, loaded, softmax=not logits)
     with staged([path], overwrite) as (draft,):
         draft.write_bytes(proto.SerializeToString())

@@ -188,3 +188,61 @@ def test_real_data_sets_as_distributed(shared, folder, scheme):
     corpus = corpus_of(shared / "data" / folder)
     assert corpus.scheme.name == scheme
     assert len(np.unique(labels_of(corpus.train[0]))) > 1
+
+
+def splits_in(data):
+    return {sample.name: sample.split for sample in find_samples(Path(data))}
+
+
+def test_every_split_is_found_under_its_usual_names():
+    for folder in "tier1", "tier3", "hold", "Test", "validation_set", "train_images_labels_targets/train":
+        write_pair(
+            f"data/{folder}/images/{Path(folder).name}.png", f"data/{folder}/masks/{Path(folder).name}.png"
+        )
+    write_pair("data/images/loose.png", "data/masks/loose.png")
+    assert splits_in("data") == {
+        "loose": None,
+        **dict.fromkeys(["tier1", "tier3", "train"], "train"),
+        **dict.fromkeys(["hold", "Test"], "test"),
+        "validation_set": "val",
+    }
+
+
+def test_rescuenet_as_distributed():
+    for folder, split in ("trainset", "train"), ("validationset", "val"), ("testset", "test"):
+        start = f"r/segmentation-{folder}/{split}"
+        write_pair(f"{start}-org-img/{split}.jpg", f"{start}-label-img/{split}_lab.png")
+    assert splits_in("r") == {"train": "train", "val": "val", "test": "test"}
+    assert splits_in("r/segmentation-testset") == {"test": "test"}
+
+
+@pytest.mark.parametrize(
+    ("files", "table", "said"),
+    [
+        (["extra/images/b.png", "extra/masks/b.png"], None, "extra is left out"),
+        (["val/img/b.png", "val/ann/b.png"], None, "val is left out"),
+        (["train/masks/b.png"], None, "b.png has no image"),
+        (["test/images/b.png"], None, "no labels, such as data/test/images/b.png"),
+        ([], "name,split\na,train\nb,val\n", "line 3: no image is called 'b'"),
+    ],
+)
+def test_nothing_is_passed_over_silently(caplog, files, table, said):
+    caplog.set_level("INFO")
+    write_pair("data/train/images/a.png", "data/train/masks/a.png")
+    for name in files:
+        write_raster(f"data/{name}", CLASSES, crs=None)
+    if table:
+        Path("data/tiles.csv").write_text(table)
+    assert splits_in("data") == {"a": "train"}
+    assert said in caplog.text.replace("\\", "/")
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [("aa,val", "no image is called 'aa', and the image 'a' has no row"), ("a,val", "but .* lies in train")],
+)
+def test_a_row_that_would_leak_a_validation_image_is_refused(row, cause):
+    write_pair("data/train/images/a.png", "data/train/masks/a.png")
+    Path("data/tiles.csv").write_text(f"name,split\n{row}\n")
+    with pytest.raises(InputError, match=cause):
+        splits_in("data")
