@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from geoseg.workflows.info import ModelInfo, RasterInfo, info
     from geoseg.workflows.predict import Prediction, predict
     from geoseg.workflows.progress import Progress
+    from geoseg.workflows.report import Report, report
     from geoseg.workflows.train import Training, train
     from geoseg.workflows.transfer import transfer
     from geoseg.workflows.vectorize import Vectorization, vectorize
@@ -35,6 +36,7 @@ _NAMES_IN = {
     "workflows.info": ["ModelInfo", "RasterInfo", "info"],
     "workflows.predict": ["Prediction", "predict"],
     "workflows.progress": ["Progress"],
+    "workflows.report": ["Report", "report"],
     "workflows.train": ["Training", "train"],
     "workflows.transfer": ["transfer"],
     "workflows.vectorize": ["Vectorization", "vectorize"],
@@ -52,6 +54,7 @@ __all__ = [
     "Prediction",
     "Progress",
     "RasterInfo",
+    "Report",
     "Scores",
     "Training",
     "VectorFile",
@@ -64,6 +67,7 @@ __all__ = [
     "export",
     "info",
     "predict",
+    "report",
     "train",
     "transfer",
     "vectorize",

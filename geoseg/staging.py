@@ -16,13 +16,16 @@ from geoseg.rasters.sources import GDAL_ERRORS
 _SIDECARS = (".aux.xml", ".ovr", "-wal", "-shm", "-journal")
 
 
-def file_ids(paths: Sequence[Path]) -> set[tuple[int, int]]:
+FileId = tuple[int, int]
+
+
+def file_ids(paths: Sequence[Path]) -> set[FileId]:
     """Identities that hold through links and letter case, for the paths that exist."""
     statuses = [path.stat() for path in paths if path.exists()]
     return {(status.st_dev, status.st_ino) for status in statuses}
 
 
-def check_outputs(outputs: Sequence[Path], inputs: Collection[tuple[int, int]], overwrite: bool) -> None:
+def check_outputs(outputs: Sequence[Path], inputs: Collection[FileId], overwrite: bool) -> None:
     """Refuse outputs that would replace an input (see `file_ids`), or any file without `overwrite`."""
     for path in outputs:
         if any(identity in inputs for identity in file_ids([path])):
@@ -87,27 +90,43 @@ def _is_full(folder: Path) -> bool:
 
 
 @contextmanager
-def staged(outputs: Sequence[Path], overwrite: bool) -> Iterator[list[Path]]:
-    """Yield a draft path for each output, and move them all into place on success.
+def drafting(
+    main: Path, outputs: Sequence[Path], overwrite: bool, stale: Sequence[Path] = ()
+) -> Iterator[Path]:
+    """Yield a folder for drafts of the `outputs`, under their own names. On success they move into place.
 
-    What the caller keeps at `saved_work` of a draft outlasts a failure.
+    The work folder is named after `main`, and the `stale` files are removed along with the old outputs.
     """
-    # The last output is the one that predict and vectorize have in common.
-    with work_folder(outputs[-1], outputs[-1].suffix) as scratch:
-        drafts = [scratch / path.name for path in outputs]
-        yield drafts
+    with work_folder(main, main.suffix) as scratch:
+        yield scratch
         # Another run may have finished since the caller checked.
-        check_outputs(outputs, (), overwrite)
-        publish(drafts, outputs, scratch)
-        saved_work(drafts[0]).unlink(missing_ok=True)
+        check_outputs([*outputs, *stale], (), overwrite)
+        publish([scratch / path.name for path in outputs], outputs, scratch, stale=stale)
+
+
+@contextmanager
+def staged(outputs: Sequence[Path], overwrite: bool) -> Iterator[list[Path]]:
+    with drafting(outputs[-1], outputs, overwrite) as folder:
+        yield [folder / path.name for path in outputs]
 
 
 def saved_work(draft: Path) -> Path:
+    """A place for what must outlast a failure."""
     return draft.parent.with_name("blocks")
 
 
+def discard_saved_work(path: Path) -> None:
+    with suppress(OSError):
+        path.unlink(missing_ok=True)
+        path.parent.rmdir()
+
+
 def publish(
-    drafts: Sequence[Path], outputs: Sequence[Path], scratch: Path, optional: Collection[str] = ()
+    drafts: Sequence[Path],
+    outputs: Sequence[Path],
+    scratch: Path,
+    optional: Collection[str] = (),
+    stale: Sequence[Path] = (),
 ) -> None:
     """Move old files aside and new ones in, undoing it all if any move fails.
 
@@ -115,7 +134,9 @@ def publish(
     """
     replaced = scratch / "replaced"
     replaced.mkdir()
-    earlier = [path.with_name(path.name + suffix) for path in outputs for suffix in ("", *_SIDECARS)]
+    earlier = [
+        path.with_name(path.name + suffix) for path in (*outputs, *stale) for suffix in ("", *_SIDECARS)
+    ]
     moves = [(path, replaced / path.name) for path in earlier if path.exists()]
     pairs = zip(drafts, outputs, strict=True)
     moves += [(draft, path) for draft, path in pairs if path.name not in optional or draft.exists()]

@@ -80,7 +80,7 @@ def echo_json(result: Any) -> None:
     click.echo(json.dumps(result, default=plain))
 
 
-def echo_buildings(result: "geoseg.Prediction | geoseg.Vectorization") -> None:
+def echo_buildings(result: "geoseg.Report") -> None:
     if not result.counts:
         return
     kind = "Buildings detected" if result.unmatched is None else "Footprints"
@@ -88,8 +88,17 @@ def echo_buildings(result: "geoseg.Prediction | geoseg.Vectorization") -> None:
     width = max(map(len, result.counts))
     for grade, count in result.counts.items():
         click.echo(f"    {grade:<{width}} {count:>7,}")
+    if result.no_imagery:
+        click.echo(f"  Footprints with no imagery, in none of these counts: {result.no_imagery:,}")
     if result.unmatched is not None:
         click.echo(f"  Detected buildings that match no footprint: {sum(result.unmatched.values()):,}")
     zones = [(name, zone) for name, zone in result.zones.items() if zone.damaged]
     for name, zone in sorted(zones, key=lambda entry: -(entry[1].damaged or 0))[:_ZONES_SHOWN]:
         click.echo(f"  {name}: {zone.damaged:,} damaged of {zone.assessed:,} assessed")
+
+
+def echo_report(result: "geoseg.Report") -> None:
+    click.echo(click.format_filename(str(result.buildings)))
+    echo_buildings(result)
+    for path in filter(None, (*result.exports, result.report)):
+        click.echo(f"  Wrote {click.format_filename(path)}")

@@ -13,13 +13,14 @@ from geoseg_cli.export import export
 from geoseg_cli.info import info
 from geoseg_cli.predict import predict
 from geoseg_cli.qgis import qgis
+from geoseg_cli.report import report
 from geoseg_cli.train import train
 from geoseg_cli.transfer import transfer
 from geoseg_cli.vectorize import vectorize
 
 
 @click.group(
-    commands=[predict, vectorize, evaluate, train, adapt, transfer, export, info, doctor, qgis],
+    commands=[predict, report, vectorize, evaluate, train, adapt, transfer, export, info, doctor, qgis],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(geoseg.__version__, prog_name="geoseg")

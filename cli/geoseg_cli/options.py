@@ -176,15 +176,23 @@ zones = together(
     vector("zones", "Polygons of districts or other areas."),
     click.option("--zone-id", metavar="FIELD", help="The zones' field that names them.  [default: name]"),
 )
-about_buildings = together(
-    vector("footprints", "Grade these buildings, and not just those detected."),
+about_the_report = together(
     zones,
+    click.option("--zones-where", multiple=True, metavar="FIELD=A,B", help="Only zones with these values."),
     click.option(
         "--export",
-        default="",
+        multiple=True,
         metavar="FORMATS",
         help="Also write the layers as geojson, fgb, kml, csv, or all.",
     ),
+    click.option("--title", metavar="TEXT", help="The report's title."),
+    click.option("--date", metavar="TEXT", help="The imagery's date.  [default: from its tags]"),
+    click.option("--before-date", metavar="TEXT", help="The before image's date."),
+    click.option("--credit", metavar="TEXT", help="Whose imagery it is, for the report."),
+)
+about_buildings = together(
+    vector("footprints", "Grade these buildings, and not just those detected."),
+    about_the_report,
     min_area,
     click.option("--split/--no-split", default=True, help="Split touching buildings.  [default: yes]"),
     click.option(

@@ -22,7 +22,6 @@ from geoseg_cli import display, options
 @options.about_buildings
 @options.vector("aoi", "Only this area: polygons, or a box in degrees.", "FILE|W,S,E,N")
 @click.option("--mosaic", is_flag=True, help="Treat the rasters as one scene, named mosaic.")
-@click.option("--date", metavar="TEXT", help="The imagery's date, for the report.")
 @options.gsd
 @options.bands
 @options.executing

@@ -32,8 +32,10 @@ class Grades:
     def columns(self) -> dict[str, list[Any]]:
         grades, assessed = self.scheme.grades, self.indexes >= 0
         names, damaged = [grade.name for grade in grades], [grade.damaged for grade in grades]
+        damage = np.array([*names, NOT_ASSESSED], object)[self.indexes].tolist()
         return {
-            "damage": np.array([*names, NOT_ASSESSED], object)[self.indexes].tolist(),
+            "damage": damage,
+            "model_damage": damage,
             "damaged": np.array([*damaged, None], object)[self.indexes].tolist(),
             "confidence": nullable(self.confidence, 4),
             "check_first": (~assessed | (self.confidence < CHECK_BELOW)).tolist(),
@@ -48,9 +50,13 @@ def field_types(scheme: Scheme) -> dict[str, str]:
     fields = {"building_id": "int", "damage": "str", "damaged": "bool", "confidence": "float"}
     return (
         fields
-        | {"check_first": "bool", "reviewed": "bool"}
+        | {"check_first": "bool", "reviewed": "bool", "model_damage": "str"}
         | dict.fromkeys(["area_m2", *share_fields(scheme)], "float")
     )
+
+
+# Filled in by whatever reports on the record or regrades it.
+LATER_FIELDS = ("review_order", "regraded_damage", "unassessed_because", "zone")
 
 
 def share_fields(scheme: Scheme) -> list[str]:

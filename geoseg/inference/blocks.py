@@ -13,7 +13,7 @@ from geoseg.inference.job import Job
 from geoseg.inference.plan import Block
 from geoseg.inference.regrid import class_strips
 from geoseg.inference.stitching import Handover, Stitched, gather_patches, stitch
-from geoseg.inference.windows import Preview, WindowScorer
+from geoseg.inference.windows import WindowScorer
 from geoseg.schemes import NODATA
 from geoseg.vectors.placement import burn
 
@@ -34,7 +34,6 @@ class BlockResult:
     block: Block
     classes: list[ClassRuns] = field(default_factory=list)
     pieces: list[Piece] = field(default_factory=list)
-    previews: list[Preview] = field(default_factory=list)
     cells: Cells | None = None
 
 
@@ -43,7 +42,6 @@ def predict_block(block: Block, job: Job, scorer: WindowScorer, handover: Handov
     if not patches:
         return BlockResult(block)
     stitched = stitch(block.extent, patches, scorer.runtime, model)
-    previews = [patch.preview for patch in patches if patch.preview and patch.window in block.windows]
     del patches
     box, grades = block.box, model.scheme.grade_channels
     own, down, right = box.within(stitched.box), box.top - stitched.box.top, box.left - stitched.box.left
@@ -60,7 +58,7 @@ def predict_block(block: Block, job: Job, scorer: WindowScorer, handover: Handov
         return stitched.probabilities_at(rows + down, columns + right)[grades]
 
     pieces = find_pieces(is_building & valid, box, grade_scores, job.splitter)
-    return BlockResult(block, _class_runs(stitched, box, scorer, job.within), pieces, previews, cells)
+    return BlockResult(block, _class_runs(stitched, box, scorer, job.within), pieces, cells)
 
 
 def _class_runs(

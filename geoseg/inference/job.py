@@ -2,7 +2,9 @@
 
 import hashlib
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, is_dataclass, replace
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import shapely
@@ -13,7 +15,8 @@ from geoseg.buildings.footprints.scores import ScoreRaster
 from geoseg.inference.plan import Plan
 from geoseg.models.model import Model
 from geoseg.rasters.grid import Grid
-from geoseg.rasters.imagery import Imagery
+from geoseg.rasters.imagery import ImageFile, Imagery
+from geoseg.rasters.mosaic import Mosaic
 from geoseg.vectors.placement import outline
 from geoseg.version import __version__
 
@@ -31,13 +34,23 @@ class Job:
     evidence: ScoreRaster | None = None
 
     def fingerprint(self, *more: object) -> bytes:
-        """Changes with the imagery, the model or any option that a block depends on."""
-        area = None if self.within is None else shapely.to_wkb(self.within).tolist()
-        buildings = self.splitter, self.evidence and self.evidence.step
-        model = replace(self.model, name="", weights=None, graph=None, int8=None), self.model.digest
-        blocks = self.grid.box, self.plan.rows, self.plan.columns, self.plan.windows_per_side
-        facts = __version__, self.imagery.identity(), model, blocks, area, buildings, more
-        return hashlib.sha256(repr(facts).encode()).digest()
+        """Changes with any field. A block sees nothing but its job, so no option can be left out."""
+        return hashlib.sha256(repr((__version__, _identity(self), more)).encode()).digest()
+
+
+def _identity(value: Any) -> object:
+    """A value whose `repr` says all that matters about `value`, but not where its files lie."""
+    if isinstance(value, Path):
+        return None
+    if isinstance(value, Model):
+        return value.digest, replace(value, name="", weights=None, graph=None, int8=None)
+    if isinstance(value, ImageFile | Mosaic):
+        return value.identity()
+    if isinstance(value, np.ndarray):
+        return shapely.to_wkb(value).tolist() if value.dtype == object else (value.shape, value.tobytes())
+    if is_dataclass(value):
+        return [_identity(getattr(value, field.name)) for field in fields(value)]
+    return value
 
 
 def plan_windows(imagery: Imagery, grid: Grid, model: Model, within: Array | None) -> Plan:

@@ -74,8 +74,6 @@ def _encoded(result: BlockResult) -> bytes:
     arrays = {"index": np.array(result.block.index)}
     for number, (box, ids, lengths) in enumerate(result.classes):
         arrays |= {f"class box {number}": np.array(box), f"ids {number}": ids, f"lengths {number}": lengths}
-    for number, (box, pixels) in enumerate(result.previews):
-        arrays |= {f"preview box {number}": np.array(box), f"preview {number}": pixels}
     if result.cells:
         arrays |= {"cell box": np.array(result.cells.box), "cells": result.cells.values}
     if result.pieces:
@@ -111,6 +109,5 @@ def _decoded(record: bytes, plan: Plan) -> BlockResult:
         plan.block((row, column)),
         [ClassRuns(box, arrays[f"ids {n}"], arrays[f"lengths {n}"]) for n, box in boxes("class")],
         pieces,
-        [(box, arrays[f"preview {n}"]) for n, box in boxes("preview")],
         Cells(Box(*arrays["cell box"].tolist()), arrays["cells"]) if "cells" in arrays else None,
     )

@@ -113,7 +113,7 @@ def stitch(box: Box, patches: list[Patch], runtime: Runtime, model: Model) -> St
     # Always in the same order, so that rounding does not depend on the block size.
     patches = sorted(patches, key=lambda patch: patch.window, reverse=True)
     if model.threshold is None and patches[0].box.overlap(box) == box:
-        _, box, scores, valid, _ = patches.pop(0)
+        _, box, scores, valid = patches.pop(0)
     else:
         scores, valid = runtime.empty((len(model.scheme.classes), *box.shape)), np.zeros(box.shape, bool)
         scores[0], scores[1:] = model.threshold or 0, 0

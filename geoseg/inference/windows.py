@@ -7,15 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from geoseg.arrays import Array, Box
-from geoseg.buildings.census import overview_step
 from geoseg.inference.plan import Index, Plan, with_pixels_before
 from geoseg.inference.runtimes.interface import DeviceArray, Runtime
 from geoseg.rasters.grid import Grid
 from geoseg.rasters.imagery import ImageryReader
 from geoseg.rasters.resample import fill_missing, read_resampled
-
-# A box of a report's overview, and the imagery there.
-Preview = tuple[Box, Array]
 
 
 class Patch(NamedTuple):
@@ -25,7 +21,6 @@ class Patch(NamedTuple):
     box: Box
     scores: DeviceArray
     valid: Array
-    preview: Preview | None = None
 
     def cut(self, box: Box) -> "Patch":
         """A copy of the part in `box`, which lets the rest be freed."""
@@ -51,14 +46,14 @@ class WindowScorer:
                 if not (coverage[span.within(box)] > 0).any():
                     continue
                 valid, pixels = coverage[span.within(box)] >= 0.5, fill_missing(pixels, coverage > 0)
-            found.append((window, valid, self._preview(span, pixels[span.within(box)], valid)))
+            found.append((window, valid))
             padding = [(0, side - size) for side, size in zip(self.plan.window_shape, box.shape, strict=True)]
             inputs.append(pixels if box.shape == self.plan.window_shape else _mirrored(pixels, padding))
         return [
             self._patch(scores, *about) for scores, about in zip(self.runtime.run(inputs), found, strict=True)
         ]
 
-    def _patch(self, scores: DeviceArray, window: Index, valid: Array | None, preview: Preview) -> Patch:
+    def _patch(self, scores: DeviceArray, window: Index, valid: Array | None) -> Patch:
         """With an empty row and column before the span, so that a block can be stitched in place."""
         span = self.plan.span(window)
         box = with_pixels_before(span)
@@ -71,13 +66,7 @@ class WindowScorer:
             own[:, rows] *= self.runtime.to_device(weights[:, None])
         for columns, weights in self.plan.columns.ramps(window[1]):
             own[:, :, columns] *= self.runtime.to_device(weights)
-        return Patch(window, box, weighted, has_data, preview)
-
-    def _preview(self, span: Box, pixels: Array, valid: Array | None) -> Preview:
-        box, part = span.sampled(overview_step(self.grid.box))
-        return box, pixels[part].copy() if valid is None else np.where(
-            valid[part], pixels[part], np.uint8(255)
-        )
+        return Patch(window, box, weighted, has_data)
 
 
 def _mirrored(pixels: Array, padding: list[tuple[int, int]]) -> Array:

@@ -1,74 +1,60 @@
 """A prediction as one offline HTML page."""
 
 import math
-from collections.abc import Mapping
 from contextlib import closing
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import rasterio
 import shapely
 
-from geoseg.arrays import Array
-from geoseg.buildings.census import Census, overview_step
 from geoseg.buildings.grading import CHECK_BELOW
-from geoseg.models.model import Model
 from geoseg.rasters.grid import Grid
 from geoseg.rasters.imagery import Imagery
 from geoseg.reports import pictures, styles
+from geoseg.reports.counting import Counted
 from geoseg.reports.pages import svg_zones, write_page
 from geoseg.schemes import NOT_ASSESSED
 from geoseg.vectors.placement import outline
 from geoseg.zones.counts import ZoneCounts
 
 
-@dataclass(frozen=True)
-class Report:
-    """`zone_shapes` are in the pixels of `grid`, and `backdrop` is the overview of the imagery."""
-
-    imagery: Imagery
-    names: list[str]
-    date: str | None
-    grid: Grid
-    model: Model
-    backdrop: Array
-    class_map: Path
-    census: Census
-    footprints: str | None
-    unmatched: dict[str, int] | None
-    zones: Mapping[str, ZoneCounts]
-    zone_shapes: Mapping[str, Array]
-
-
-def write_damage_page(path: Path, report: Report) -> None:
-    scheme, census, grid, step = (
-        report.model.scheme,
-        report.census,
-        report.grid,
-        overview_step(report.grid.box),
-    )
-    colours = styles.grade_colours(scheme, NOT_ASSESSED in census.counts)
+def write_damage_page(path: Path, counted: Counted, imagery: Imagery | None) -> None:
+    record, report, buildings = counted.record, counted.totals, counted.buildings
+    scheme, grid = record.scheme, record.grid
+    step = math.ceil(max(grid.box.shape) / 1100)
+    shape = grid.box.sampled(step)[0].shape
+    picture = imagery and pictures.overview(imagery, grid, shape)
+    backdrop = np.array(picture).transpose(2, 0, 1) if picture else np.full((3, *shape), 255, np.uint8)
+    dots, placed = np.zeros(shape, np.uint8), np.isfinite(counted.centres[:, 0])
+    columns, rows = (counted.centres[placed] // step).clip(0, np.subtract(shape[::-1], 1)).astype(int).T
+    np.maximum.at(dots, (rows, columns), (buildings.grades[placed] + 2).astype(np.uint8))
+    colours = styles.grade_colours(scheme, NOT_ASSESSED in report.counts)
     if any(grade.damaged for grade in scheme.grades):
-        overview = pictures.with_dots(report.backdrop, census.dots, [styles.UNKNOWN, *colours.values()])
+        overview = pictures.with_dots(backdrop, dots, [styles.UNKNOWN, *colours.values()])
     else:
         colours = {entry.name: entry.colour for entry in scheme.classes}
-        with rasterio.open(report.class_map) as dataset:
-            ids = dataset.read(1, out_shape=report.backdrop.shape[1:])
+        with rasterio.open(record.class_map()) as dataset:
+            ids = dataset.read(1, out_shape=backdrop.shape[1:])
         channels = np.full(256, 255, np.uint8)
         channels[scheme.ids] = range(len(scheme.ids))
-        overview = pictures.with_classes(
-            report.backdrop, channels[ids], [entry.rgb for entry in scheme.classes]
-        )
-    with closing(report.imagery.reader()) as reader:
-        chips = [
-            [pictures.chip(example, reader, grid) for example in kind]
-            for kind in (census.worst_hit, census.least_certain)
-        ]
+        overview = pictures.with_classes(backdrop, channels[ids], [entry.rgb for entry in scheme.classes])
+    scored = np.flatnonzero(~np.isnan(buildings.confidence) & (buildings.grades >= 0))
+    sure, grades = buildings.confidence[scored], buildings.grades[scored]
+    worst = [
+        n for n in scored[np.lexsort((-sure, -grades))[:8]] if scheme.grades[buildings.grades[n]].damaged
+    ]
+    chips: list[list[tuple[int, pictures.Chip]]] = [[], []]
+    if imagery:
+        with closing(imagery.reader()) as reader:
+            for kind, chosen in zip(chips, (worst, list(scored[np.argsort(sure)[:8]])), strict=True):
+                for n in chosen:
+                    ((shape_,),) = record.outlines(rows=[buildings.rows[n]], on_roofs=True)
+                    kind.append((n, pictures.chip(shape_, reader, grid)))
     zoom = 1000 / max(overview.size)
     shown = {
         name: shapely.union_all(shapely.make_valid(parts)) & outline(grid.box)
-        for name, parts in report.zone_shapes.items()
+        for name, parts in counted.zone_shapes.items()
         if len(parts)
     }
     placed = shapely.transform(np.array(list(shown.values()), object), lambda points: points * zoom / step)
@@ -77,7 +63,10 @@ def write_damage_page(path: Path, report: Report) -> None:
         path,
         "damage.html",
         report=report,
-        total=ZoneCounts.of(census.counts, scheme),
+        total=ZoneCounts.of(report.counts, report.no_imagery, scheme),
+        about=record.description,
+        name=record.files.name,
+        buildings=buildings,
         colours=colours,
         overview=pictures.data_url(overview),
         size=[round(side * zoom) for side in overview.size],

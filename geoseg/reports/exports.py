@@ -22,7 +22,8 @@ _XML_CONTROLS = dict.fromkeys(set(range(32)) - {9, 10, 13})
 
 
 def export_formats(formats: str | Sequence[str]) -> list[str]:
-    names = [name.strip().lower() for name in (formats.split(",") if isinstance(formats, str) else formats)]
+    text = formats if isinstance(formats, str) else ",".join(formats)
+    names = [name.strip().lower() for name in text.split(",")]
     if unknown := set(names) - {*EXPORTS, "all", ""}:
         raise InputError(f"--export takes {', '.join(EXPORTS)} or all, not {min(unknown)}")
     return [name for name in EXPORTS if name in names or "all" in names]

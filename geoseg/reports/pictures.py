@@ -3,27 +3,31 @@
 import base64
 import io
 import math
+import os
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import shapely
 from PIL import Image, ImageDraw
 
 from geoseg.arrays import Array, Box
-from geoseg.buildings.census import Example
 from geoseg.rasters.grid import Grid
-from geoseg.rasters.imagery import ImageryReader
+from geoseg.rasters.imagery import Imagery, ImageryReader
 from geoseg.rasters.resample import read_resampled
 from geoseg.reports.pages import svg_path
+from geoseg.threads import in_order
 
 _CHIP_M, _MAX_CHIP_M = 40, 120
+# The pixels that an overview may decode: as many as the model saw, within these bounds.
+_OVERVIEW_PIXELS, _TILE = (50_000_000, 250_000_000), 2048
 _MOST_DOTS = 20_000
 
 
 @dataclass(frozen=True)
 class Chip:
-    example: Example
     picture: str
     size: tuple[int, int]
     path: str
@@ -39,6 +43,33 @@ def as_picture(pixels: Array) -> Image.Image:
     return Image.fromarray(
         np.ascontiguousarray(pixels[[0, 1, 2] if len(pixels) > 2 else [0, 0, 0]].transpose(1, 2, 0))
     )
+
+
+def overview(imagery: Imagery, grid: Grid, shape: tuple[int, int]) -> Image.Image | None:
+    """The whole scene at `shape`, white where it has no data. None if reading it would take too long."""
+    level = min(
+        (level for level in imagery.levels if level.width >= shape[1]),
+        key=lambda level: level.width,
+        default=imagery.levels[0],
+    )
+    step = max(1, level.width // shape[1])
+    whole, side = Box(0, 0, level.height, level.width), step * max(1, _TILE // step)
+    with closing(imagery.reader()) as reader:
+        tiles = [
+            tile for tile in whole.tiles(side, side) if level.overview is not None or reader.touches(tile)
+        ]
+        if sum(math.prod(tile.shape) for tile in tiles) > np.clip(
+            math.prod(grid.box.shape), *_OVERVIEW_PIXELS
+        ):
+            return None
+        shrunk = np.full((imagery.channels, *whole.sampled(step)[0].shape), 255, np.uint8)
+
+        def draw(tile: Box) -> None:
+            (pixels, valid), (box, part) = reader.read(tile, level.overview), tile.sampled(step)
+            np.copyto(shrunk[box.within(whole)], pixels[part], where=True if valid is None else valid[part])
+
+        list(in_order((partial(draw, tile) for tile in tiles), min(4, os.cpu_count() or 1)))
+    return as_picture(shrunk).resize(shape[::-1], Image.Resampling.BILINEAR)
 
 
 def with_dots(backdrop: Array, dots: Array, colours: Sequence[str]) -> Image.Image:
@@ -64,12 +95,12 @@ def with_classes(backdrop: Array, channels: Array, colours: Sequence[tuple[int, 
     return Image.blend(as_picture(backdrop), Image.fromarray(palette[channels.clip(max=len(colours))]), 0.65)
 
 
-def chip(example: Example, reader: ImageryReader, grid: Grid) -> Chip:
+def chip(building: shapely.Geometry, reader: ImageryReader, grid: Grid) -> Chip:
     """The ground around a building, at up to twice the detail that the model saw."""
     zoom = 2 if reader.imagery.grid.width >= 2 * grid.width else 1
     fine, outline = (
         grid.resized(zoom * grid.height, zoom * grid.width),
-        shapely.transform(example.outline, lambda points: zoom * points),
+        shapely.transform(building, lambda points: zoom * points),
     )
     left, top, right, bottom = outline.bounds
     pixel_m = fine.gsd() or 0.5
@@ -83,7 +114,6 @@ def chip(example: Example, reader: ImageryReader, grid: Grid) -> Chip:
     box = Box(top, left, min(top + side, fine.height), min(left + side, fine.width))
     picture = as_picture(read_resampled(reader, fine, box)[0])
     return Chip(
-        example,
         data_url(picture),
         picture.size,
         svg_path(shapely.transform(outline, lambda points: points - (left, top))),

@@ -5,12 +5,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from geoseg.buildings.description import ResultFiles
 from geoseg.data.samples import Sample
-from geoseg.errors import BatchError
+from geoseg.inference.dask_cluster import connected
 from geoseg.rasters.grid import Grid
 from geoseg.rasters.sources import PathLike, RasterSource
-from geoseg.workflows.predict import predict
-from geoseg.workflows.progress import ProgressCallback
+from geoseg.staging import drafting
+from geoseg.workflows.mapping import MapOptions, choose_executor, plan_maps, write_map
+from geoseg.workflows.progress import ProgressCallback, reporter
 
 
 def map_samples(
@@ -21,7 +23,7 @@ def map_samples(
     progress: ProgressCallback | None,
     **running: Any,
 ) -> list[Path]:
-    """Each sample's class map, in `folder` or, where images share a name, in a folder below it."""
+    """Each sample's class map, with its record beside it. Images that share a name go below `folder`."""
     batches: dict[tuple[float | None, int], list[Path]] = defaultdict(list)
     namesakes: dict[str, int] = {}
     for sample in samples:
@@ -33,11 +35,24 @@ def map_samples(
     maps: dict[Path, Path] = {}
     for (scale, copy), images in batches.items():
         output = folder if copy == 1 else folder / str(copy)
-        try:
-            results = predict(
-                images, output, model=model, gsd=scale, overwrite=True, progress=progress, **running
-            )
-        except BatchError as error:
-            raise error.failures[0][1] from None
-        maps |= {image: result.class_map for image, result in zip(images, results, strict=True)}
+        options = MapOptions(model=model, gsd=scale, **running)
+        planned, failures = plan_maps([RasterSource(str(image)) for image in images], options)
+        if failures:
+            raise failures[0][1]
+        with connected(options.scheduler) as cluster:
+            executor = choose_executor(planned, options, cluster)
+            for done, (image, each) in enumerate(zip(images, planned, strict=True), 1):
+                files = ResultFiles.named(output, image.stem)
+                with drafting(files.record, [files.class_map, files.record], True) as scratch:
+                    write_map(
+                        each,
+                        executor,
+                        options,
+                        files.moved_to(scratch),
+                        output,
+                        scratch / "blocks",
+                        lambda *_: None,
+                    )
+                reporter(progress)(image.stem, done, len(images))
+                maps[image] = files.class_map
     return [maps[sample.image] for sample in samples]

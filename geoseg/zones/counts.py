@@ -1,7 +1,7 @@
 """What a response team gets per zone."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ class ZoneCounts:
     """`damaged_share` is of the `assessed` buildings. Class areas are in square metres."""
 
     counts: dict[str, int]
+    no_imagery: int
     assessed: int
     damaged: int | None
     damaged_share: float | None
@@ -28,6 +29,7 @@ class ZoneCounts:
     def of(
         cls,
         counts: dict[str, int],
+        no_imagery: int,
         scheme: Scheme,
         covered_share: float | None = None,
         class_areas_m2: dict[str, float] | None = None,
@@ -37,18 +39,17 @@ class ZoneCounts:
         if any(grade.damaged is not None for grade in scheme.grades):
             damaged = sum(counts[grade.name] for grade in scheme.grades if grade.damaged)
         share = round(damaged / assessed, 4) if assessed and damaged is not None else None
-        return cls(counts, assessed, damaged, share, covered_share, class_areas_m2)
+        return cls(counts, no_imagery, assessed, damaged, share, covered_share, class_areas_m2)
 
     def row(self) -> dict[str, tuple[str, Any]]:
         """Each field's type and value."""
 
         def named(prefix: str, values: dict[str, Any], kind: str) -> dict[str, tuple[str, Any]]:
-            names = [prefix + re.sub(r"\W+", "_", name.lower()).strip("_") for name in values]
-            if len(set(names)) < len(names):
-                names = [f"{name}_{number}" for number, name in enumerate(names)]
+            names = field_names(prefix, list(values))
             return {name: (kind, value) for name, value in zip(names, values.values(), strict=True)}
 
         totals = {
+            "no_imagery": ("int", self.no_imagery),
             "assessed": ("int", self.assessed),
             "damaged": ("int", self.damaged),
             "damaged_share": ("float", self.damaged_share),
@@ -59,6 +60,14 @@ class ZoneCounts:
             | {"covered_share": ("float", self.covered_share)}
             | named("m2_", self.class_areas_m2 or {}, "float")
         )
+
+
+def field_names(prefix: str, names: Sequence[str]) -> list[str]:
+    """One for each class name, numbered where names alone would clash."""
+    fields = [prefix + re.sub(r"\W+", "_", name.lower()).strip("_") for name in names]
+    if len(set(fields)) < len(fields):
+        return [f"{field}_{number}" for number, field in enumerate(fields)]
+    return fields
 
 
 def write_zones(

@@ -3,17 +3,18 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import count, islice
 from pathlib import Path
 
 import numpy as np
 import shapely
 
 from geoseg.arrays import Array
-from geoseg.buildings.census import Census
 from geoseg.buildings.detection.outlines import tidy
 from geoseg.buildings.grading import Calibration, field_types, grade
 from geoseg.errors import InputError
 from geoseg.rasters.grid import Grid
+from geoseg.schemes import Scheme
 from geoseg.vectors.writing import write_polygons
 
 # Finer detail than this is noise on a roof's edge, however small the pixels are.
@@ -27,7 +28,7 @@ def check_min_area(min_area: float) -> None:
 
 @contextmanager
 def write_detected(
-    path: Path, layer: str, grid: Grid, min_area: float, calibration: Calibration | None, census: Census
+    path: Path, layer: str, grid: Grid, min_area: float, calibration: Calibration | None, scheme: Scheme
 ) -> Iterator[Callable[[Array, Array], None]]:
     """Yield a function that takes outlines traced on `grid`, and their mean scores.
 
@@ -35,7 +36,8 @@ def write_detected(
     """
     pixel_m = grid.pixel_size_m()
     tolerance = max(1.0, _MIN_TOLERANCE_M / max(pixel_m)) if pixel_m else 1.0
-    fields = field_types(census.scheme) | census.field_types
+    fields = field_types(scheme)
+    numbers = count(1)
 
     def add(outlines: Array, scores: Array) -> None:
         bounds = shapely.bounds(outlines)
@@ -45,13 +47,13 @@ def write_detected(
         outlines = tidy(outlines, min_area / pixel_areas, tolerance)
         areas = shapely.area(outlines) * pixel_areas
         kept = areas >= min_area
-        outlines, grades = outlines[kept], grade(scores[kept], census.scheme, calibration)
-        ids = list(range(census.total + 1, census.total + 1 + len(outlines)))
+        outlines, grades = outlines[kept], grade(scores[kept], scheme, calibration)
+        ids = list(islice(numbers, len(outlines)))
         columns = {
             "building_id": ids,
             "area_m2": areas[kept].round(2).tolist() if pixel_m else [None] * len(ids),
         }
-        columns |= grades.columns() | census.add(outlines, ids, grades)
+        columns |= grades.columns()
         rows = (
             dict(zip(fields, row, strict=True))
             for row in zip(*(columns[name] for name in fields), strict=True)

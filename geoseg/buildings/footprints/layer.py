@@ -14,12 +14,12 @@ import pyarrow as pa
 import shapely
 
 from geoseg.arrays import Array, Box
-from geoseg.buildings.census import Census
 from geoseg.buildings.footprints.alignment import REACH_M
 from geoseg.buildings.footprints.scores import ScoreRaster
 from geoseg.buildings.footprints.spool import Entries, Spool, is_in
 from geoseg.buildings.footprints.survey import survey
-from geoseg.buildings.grading import Calibration, field_types, grade, nullable
+from geoseg.buildings.grading import LATER_FIELDS, Calibration, field_types, grade, nullable
+from geoseg.schemes import Scheme
 from geoseg.threads import in_order
 from geoseg.vectors.batches import batches_near, shapes_of, write_table
 from geoseg.vectors.files import Layer, is_polygon
@@ -95,14 +95,14 @@ class Footprints:
             self.unmatched.add(*unmatched)
         return results
 
-    def write(self, path: Path, results: Array, calibration: Calibration | None, census: Census) -> None:
+    def write(self, path: Path, results: Array, calibration: Calibration | None, scheme: Scheme) -> None:
         """The layer `buildings`: each footprint as it came, with its grade."""
-        scene, types = self.evidence.scene, field_types(census.scheme) | _OWN_FIELDS | census.field_types
+        scene, types = self.evidence.scene, field_types(scheme) | _OWN_FIELDS
         reader = pa.ipc.open_stream(file := self.table.open("rb"))
         theirs = [
             field for field in reader.schema if field.name not in ("geometry", "geoseg id", "geoseg pixels")
         ]
-        renamed = _distinct([field.name for field in theirs], [*types, "fid", "geom"])
+        renamed = _distinct([field.name for field in theirs], [*types, *LATER_FIELDS, "fid", "geom"])
         fields = [(name, _ARROW_TYPES[kind]) for name, kind in types.items()]
         schema = pa.schema(
             [
@@ -113,13 +113,15 @@ class Footprints:
         )
 
         def batches() -> Iterator[pa.RecordBatch]:
+            done = 0
             for batch in reader:
-                own = np.array(results[census.total : census.total + len(batch)], float)
+                own = np.array(results[done : done + len(batch)], float)
+                done += len(batch)
                 placed, shapes = (
                     shapes_of(self.source, batch[name]) for name in ("geoseg pixels", "geometry")
                 )
                 grades, ids = (
-                    grade(own[:, 3:], census.scheme, calibration, own[:, 2]),
+                    grade(own[:, 3:], scheme, calibration, own[:, 2]),
                     batch["geoseg id"].to_pylist(),
                 )
                 bounds = shapely.bounds(placed)
@@ -128,7 +130,7 @@ class Footprints:
                 columns |= dict(
                     zip(_OWN_FIELDS, (nullable(values, 2) for values in (own[:, 2], *moves.T)), strict=True)
                 )
-                columns |= grades.columns() | census.add(placed, ids, grades, own[:, :2])
+                columns |= grades.columns()
                 if self.has_parts:
                     parts, owners = shapely.get_parts(shapes, return_index=True)
                     shapes = shapely.multipolygons(parts, indices=owners) if len(parts) else shapes

@@ -1,0 +1,191 @@
+"""Counting a record, and writing into it all that derives from its grades."""
+
+import hashlib
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from geoseg.arrays import Array
+from geoseg.buildings.record import (
+    LAYERS,
+    NO_BUILDING,
+    UNASSESSED,
+    Buildings,
+    Record,
+    settle_grades,
+    store_description,
+)
+from geoseg.errors import InputError
+from geoseg.rasters.sources import RasterSource
+from geoseg.reports import styles
+from geoseg.schemes import NOT_ASSESSED
+from geoseg.vectors.files import VectorFile
+from geoseg.vectors.geopackage import SQL_TYPES, GeoPackage, open_geopackage, quoted
+from geoseg.vectors.writing import write_default_styles
+from geoseg.zones.counts import ZoneCounts, field_names, write_zones
+from geoseg.zones.cover import Cover, zone_cover
+from geoseg.zones.membership import Membership
+from geoseg.zones.zoning import Zoning, by_zones
+
+
+@dataclass(frozen=True)
+class Totals:
+    """`counts` are by grade. Footprints with `no_imagery` are in none of them.
+
+    With footprints, `unmatched` counts the detected buildings that match none.
+    """
+
+    counts: dict[str, int]
+    no_imagery: int
+    unmatched: dict[str, int] | None
+    zones: dict[str, ZoneCounts]
+    reviewed: int
+
+
+@dataclass(frozen=True)
+class Counted:
+    """The totals, with what they were counted from. Places are in the pixels of the record's grid."""
+
+    record: Record
+    totals: Totals
+    buildings: Buildings
+    centres: Array
+    zone_shapes: dict[str, Array]
+
+
+def recount(record: Record, new_zones: Zoning | None) -> Counted:
+    """`new_zones` replace those that the record has."""
+    if new_zones:
+        _find_class_map(record)
+        write_zones(record.path, "zones", new_zones, {}, {zone: {} for zone in new_zones.zones})
+        layers = tuple(layer for layer in LAYERS if layer in (*record.layers, "zones"))
+        record = replace(record, layers=layers, description=replace(record.description, zones_digest=None))
+    zoning = new_zones
+    if zoning is None and "zones" in record.layers:
+        zoning = by_zones(VectorFile(record.path, "zones"), "zone", None)
+    zone_shapes = zoning.zones_on(record.grid) if zoning else {}
+    record, covers = _covers(record, zoning) if zoning else (record, {})
+    _store_styles(record)
+    with open_geopackage(record.path, editing=True) as package:
+        buildings, centres, membership = _settle(record, package, "buildings", zone_shapes)
+        unmatched = _settle(record, package, "unmatched", zone_shapes)[0]
+        by_zone = count_by(record, buildings, membership.buildings, membership.zones, len(zone_shapes))
+        zones = {
+            zone: ZoneCounts.of(counts, no_imagery, record.scheme, *covers[zone])
+            for zone, (counts, no_imagery) in zip(zone_shapes, by_zone, strict=True)
+        }
+        _store_zones(package, zones)
+        store_description(package, record.description)
+    return Counted(record, totals_of(record, buildings, unmatched, zones), buildings, centres, zone_shapes)
+
+
+def totals_of(
+    record: Record, buildings: Buildings, unmatched: Buildings, zones: dict[str, ZoneCounts]
+) -> Totals:
+    def count_all(rows: Buildings) -> tuple[dict[str, int], int]:
+        return count_by(record, rows, np.arange(len(rows)), np.zeros(len(rows), int), 1)[0]
+
+    counts, no_imagery = count_all(buildings)
+    detected = {
+        grade: count for grade, count in count_all(unmatched)[0].items() if count or grade != NOT_ASSESSED
+    }
+    return Totals(
+        counts, no_imagery, detected if record.has_footprints else None, zones, int(buildings.reviewed.sum())
+    )
+
+
+def count_by(
+    record: Record, buildings: Buildings, members: Array, groups: Array, group_count: int
+) -> list[tuple[dict[str, int], int]]:
+    """For each group, its counts by grade and how many have no imagery. `members[i]` is in `groups[i]`."""
+    names = [grade.name for grade in record.scheme.grades]
+    unassessed = buildings.grades == UNASSESSED
+    columns = np.where(unassessed, len(names) + ~buildings.has_imagery, buildings.grades)
+    counted = buildings.grades[members] != NO_BUILDING
+    table = np.zeros((group_count, len(names) + 2), int)
+    np.add.at(table, (groups[counted], columns[members[counted]]), 1)
+    if record.has_footprints or unassessed.any():
+        names.append(NOT_ASSESSED)
+    return [(dict(zip(names, row, strict=False)), row[-1]) for row in table.tolist()]
+
+
+def _settle(
+    record: Record, package: GeoPackage, layer: str, zone_shapes: dict[str, Array]
+) -> tuple[Buildings, Array, Membership]:
+    buildings, centres = record.buildings_in(package, layer), record.centres_in(package, layer)
+    membership = Membership.of(centres, zone_shapes)
+    if layer in record.layers:
+        settle_grades(package, layer, record.scheme)
+        if zone_shapes:
+            package.add_fields(layer, {"zone": "TEXT"})
+            names = np.array([*zone_shapes, None], object)[membership.smallest]
+            stored = [name for (batch,) in package.batches(layer, ["zone"]) for name in batch]
+            moved = names != np.array(stored, object)
+            package.update(layer, buildings.rows[moved].tolist(), {"zone": names[moved]})
+    return buildings, centres, membership
+
+
+def _find_class_map(record: Record) -> RasterSource | None:
+    location = record.class_map()
+    if location is None and not record.scheme.grades:
+        raise InputError(f"{record.path}: its class map is gone, and it has no buildings to count")
+    return RasterSource(location) if location else None
+
+
+def _covers(record: Record, zoning: Zoning) -> tuple[Record, dict[str, Cover]]:
+    """Measuring reads the whole class map, so the stored figures stand while the zones' shapes do."""
+    with open_geopackage(record.path) as package:
+        digest = hashlib.sha256()
+        for batch in package.batches("zones", ["zone", package.geometry("zones")]):
+            digest.update(repr(batch).encode())
+        stored = _stored_covers(package, record)
+    source = None
+    if digest.hexdigest() != record.description.zones_digest or stored.keys() != zoning.zones.keys():
+        source = _find_class_map(record)
+    if source is None:
+        return record, {zone: stored.get(zone, Cover(None, None)) for zone in zoning.zones}
+    with source.opened() as dataset:
+        own_grid = record.grid.resized(*dataset.shape)
+    record = replace(record, description=replace(record.description, zones_digest=digest.hexdigest()))
+    return record, zone_cover(source, own_grid, record.scheme, zoning)
+
+
+def _stored_covers(package: GeoPackage, record: Record) -> dict[str, Cover]:
+    areas = field_names("m2_", record.scheme.names)
+    if not package.fields("zones").keys() >= {"covered_share", *areas}:
+        return {}
+    rows = package.database.execute(f"SELECT zone, covered_share, {', '.join(map(quoted, areas))} FROM zones")
+    return {
+        zone: Cover(share, None if None in own else dict(zip(record.scheme.names, own, strict=True)))
+        for zone, share, *own in rows
+    }
+
+
+def _store_zones(package: GeoPackage, zones: dict[str, ZoneCounts]) -> None:
+    if not zones:
+        return
+    rows = {name: zone.row() for name, zone in zones.items()}
+    kinds = {field: SQL_TYPES[kind] for row in rows.values() for field, (kind, _) in row.items()}
+    package.add_fields("zones", kinds)
+    keys = {
+        key: rows[zone]
+        for key, zone in package.database.execute("SELECT rowid, zone FROM zones")
+        if zone in rows
+    }
+    package.update(
+        "zones", keys, {field: [row.get(field, (None, None))[1] for row in keys.values()] for field in kinds}
+    )
+
+
+def _store_styles(record: Record) -> None:
+    looks = {
+        "buildings": styles.building_style(record.scheme, record.has_footprints),
+        "unmatched": styles.building_style(record.scheme, False, "b_diagonal"),
+        "zones": styles.zone_style(any(grade.damaged for grade in record.scheme.grades)),
+    }
+    with open_geopackage(record.path, editing=True) as package:
+        if has_styles := bool(package.fields("layer_styles")):
+            for layer in record.layers:
+                package.store_default_style(layer, looks[layer])
+    if record.layers and not has_styles:
+        write_default_styles(record.path, {layer: looks[layer] for layer in record.layers})

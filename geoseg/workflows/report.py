@@ -1,0 +1,124 @@
+"""`report`: count a record as it now stands, and write its exports and its page."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from geoseg.buildings.description import ResultFiles
+from geoseg.buildings.record import Record
+from geoseg.errors import InputError
+from geoseg.rasters.grid import Grid
+from geoseg.rasters.imagery import Imagery
+from geoseg.rasters.sources import PathLike, gdal_session
+from geoseg.reports import styles
+from geoseg.reports.counting import Totals, recount
+from geoseg.reports.damage_page import write_damage_page
+from geoseg.reports.exports import export_formats, export_layer
+from geoseg.staging import check_outputs, drafting, file_ids
+from geoseg.workflows import keywords_of
+from geoseg.workflows.mapping import reopen_imagery
+from geoseg.zones.zoning import Zoning, by_zones
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReportOptions:
+    """Whatever is left out stays as the record has it."""
+
+    zones: PathLike | None = None
+    zone_id: str | None = None
+    zones_where: str | Sequence[str] | None = None
+    export: str | Sequence[str] = ()
+    title: str | None = None
+    date: str | None = None
+    before_date: str | None = None
+    credit: str | None = None
+
+    @cached_property
+    def zoning(self) -> Zoning | None:
+        return by_zones(self.zones, self.zone_id, None, self.zones_where)
+
+    @property
+    def zone_files(self) -> list[Path]:
+        return [Path(self.zoning.source)] if self.zoning and self.zoning.source else []
+
+    @property
+    def formats(self) -> list[str]:
+        return export_formats(self.export)
+
+    def check_grid(self, grid: Grid, name: str) -> None:
+        if self.formats and not (grid.crs and (grid.crs.is_geographic or grid.crs.is_projected)):
+            raise InputError(f"{name}: is not georeferenced, so --export cannot give longitude and latitude")
+        if self.zoning and not any(map(len, self.zoning.zones_on(grid).values())):
+            logger.warning("No zone lies on the raster.")
+
+
+@dataclass(frozen=True, repr=False)
+class Report(Totals):
+    """A record's totals and the files derived from it. `buildings` is the record, and `report` the page."""
+
+    buildings: Path | None
+    report: Path | None
+    exports: list[Path]
+    model: str | None
+    model_limits: str | None
+
+
+@keywords_of(ReportOptions)
+def report(record: PathLike, **keywords: Any) -> Report:
+    """Count `NAME_damage.gpkg` again, edits included, and rewrite its zones, exports and page.
+
+    The keywords are the options of `geoseg report`.
+    """
+    options = ReportOptions(**keywords)
+    with gdal_session():
+        opened = Record.open(Path(record))
+        files, exported = opened.files, opened.description.exports
+        options.check_grid(opened.grid, str(record))
+        layers = {*opened.layers, "zones"} if options.zoning else opened.layers
+        exports = files.exports(layers, {*exported, *options.formats}).values()
+        own = files.exports(opened.layers, exported).values()
+        for path in exports:
+            if path not in own and path.exists():
+                raise InputError(f"{path} is not an export of {record}, so it is not replaced. Move it away.")
+        check_outputs([files.page, *exports], file_ids(options.zone_files), overwrite=True)
+        imagery = reopen_imagery(opened)
+        if opened.description.imagery and not imagery:
+            logger.info("The imagery is gone or has changed, so the report has no pictures.")
+        with drafting(files.record, [files.page, *exports], overwrite=True) as folder:
+            return write_report(opened, options, files.moved_to(folder), files, imagery)
+
+
+def write_report(
+    record: Record,
+    options: ReportOptions,
+    drafts: ResultFiles,
+    files: ResultFiles,
+    imagery: Imagery | None,
+    with_page: bool = True,
+) -> Report:
+    """Bring the record up to date, and write the `drafts` of its derived `files`."""
+    said = {name: getattr(options, name) for name in ("title", "date", "before_date", "credit")}
+    description = replace(
+        record.description,
+        exports=tuple(export_formats([*record.description.exports, *options.formats])),
+        **{name: text for name, text in said.items() if text is not None},
+    )
+    counted = recount(replace(record, description=description), options.zoning)
+    record = counted.record
+    for (layer, _), path in drafts.exports(record.layers, description.exports).items():
+        export_layer(record.path, layer, path, styles.grade_colours(record.scheme))
+    if with_page:
+        write_damage_page(drafts.page, counted, imagery)
+    return Report(
+        **vars(counted.totals),
+        buildings=files.record if record.layers else None,
+        report=files.page if with_page else None,
+        exports=list(files.exports(record.layers, description.exports).values()),
+        model=description.model,
+        model_limits=description.card.limits,
+    )
