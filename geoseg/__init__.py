@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from geoseg.workflows.doctor import Diagnosis, doctor
     from geoseg.workflows.evaluate import Evaluation, evaluate
     from geoseg.workflows.export import export
-    from geoseg.workflows.info import ModelInfo, RasterInfo, info
+    from geoseg.workflows.info import ModelInfo, RasterInfo, RecordInfo, info
     from geoseg.workflows.predict import Prediction, predict
     from geoseg.workflows.progress import Progress
     from geoseg.workflows.report import Report, report
@@ -33,7 +33,7 @@ _NAMES_IN = {
     "workflows.doctor": ["Diagnosis", "doctor"],
     "workflows.evaluate": ["Evaluation", "evaluate"],
     "workflows.export": ["export"],
-    "workflows.info": ["ModelInfo", "RasterInfo", "info"],
+    "workflows.info": ["ModelInfo", "RasterInfo", "RecordInfo", "info"],
     "workflows.predict": ["Prediction", "predict"],
     "workflows.progress": ["Progress"],
     "workflows.report": ["Report", "report"],
@@ -54,6 +54,7 @@ __all__ = [
     "Prediction",
     "Progress",
     "RasterInfo",
+    "RecordInfo",
     "Report",
     "Scores",
     "Training",

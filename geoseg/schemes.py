@@ -16,6 +16,14 @@ NODATA = 255
 MAX_CLASSES = 254
 # What a building can be besides one of a scheme's grades.
 NOT_ASSESSED, NOT_A_BUILDING = "not-assessed", "background"
+# After xBD's scale (Gupta et al. 2019).
+_MEANINGS = {
+    "no-damage": "The roof is whole, with no burn marks, and no water or mud lies around the building.",
+    "minor-damage": "Some roofing is missing, cracked or burnt, or water or mud lies close by.",
+    "major-damage": "Part of the roof or the walls has collapsed, or water or mud surrounds the building.",
+    "destroyed": "The building has collapsed or burnt out, is covered by water or mud, or is gone.",
+    NOT_ASSESSED: "The building cannot be seen, as under cloud, smoke or trees. It may be damaged.",
+}
 _COLOUR = re.compile("#[0-9a-fA-F]{6}")
 
 
@@ -138,6 +146,11 @@ def class_key(value: object) -> str:
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     return re.sub(r"[\s_]+", "-", str(value).strip().lower())
+
+
+def meaning_of(grade: str) -> str | None:
+    """What a grade looks like from above, if it is a well-known one."""
+    return _MEANINGS.get(class_key(grade).removeprefix("building-"))
 
 
 def _map_class(position: int, entry: Mapping[str, Any]) -> MapClass:

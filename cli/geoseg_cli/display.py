@@ -95,6 +95,28 @@ def echo_buildings(result: "geoseg.Report") -> None:
     zones = [(name, zone) for name, zone in result.zones.items() if zone.damaged]
     for name, zone in sorted(zones, key=lambda entry: -(entry[1].damaged or 0))[:_ZONES_SHOWN]:
         click.echo(f"  {name}: {zone.damaged:,} damaged of {zone.assessed:,} assessed")
+    click.echo(f"  {totals_in_words(result)}")
+
+
+def totals_in_words(result: "geoseg.Report | geoseg.RecordInfo") -> str:
+    """How far the counts have been checked, and the next step."""
+    sample = result.sample
+    if result.estimates is None:
+        if not sum(result.counts.values()):
+            return "There is no building to review."
+        done = f"{sample.size} of the {sample.needed} reviews that an estimate needs are done"
+        return (
+            f"These counts are unchecked{f': {done}' if sample.size else ''}. Next, review a sample in QGIS "
+            "(geoseg toolbar > Review), then run geoseg report on the GeoPackage."
+        )
+    name = "damaged" if "damaged" in result.estimates else next(iter(result.estimates))
+    total, (low, high) = result.estimates[name]["total"], result.estimates[name]["interval"]
+    words = f"Estimated {name}: {total:,} (95% interval {low:,} to {high:,}), from {sample.size:,} reviews."
+    return (
+        f"{words} About {sample.more_to_halve:,} more would halve the interval."
+        if sample.more_to_halve
+        else words
+    )
 
 
 def echo_report(result: "geoseg.Report") -> None:

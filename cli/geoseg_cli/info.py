@@ -10,15 +10,16 @@ from geoseg import defaults
 from geoseg_cli import display, options
 
 _LABELS = {"gsd": "Metres per pixel", "pixel_size_m": "Pixel size (m)", "crs": "CRS", "dtype": "Data type"}
+_ONLY_IN_JSON = ("grades", "sample", "estimates", "accuracy", "damaged")
 _INDENT = 18
 
 
 @click.command()
-@click.argument("target", default=defaults.MODEL, metavar="[MODEL|RASTER]")
+@click.argument("target", default=defaults.MODEL, metavar="[MODEL|RASTER|NAME_damage.gpkg]")
 @options.as_json
 @options.verbose
 def info(target: str, as_json: bool) -> None:
-    """Describe a model or a raster.
+    """Describe a model, a raster or a result.
 
     With no argument, describes the default model.
     """
@@ -30,6 +31,9 @@ def info(target: str, as_json: bool) -> None:
     fields = dict(vars(result))
     if isinstance(result, geoseg.ModelInfo):
         fields |= vars(fields.pop("card"))
+    if isinstance(result, geoseg.RecordInfo):
+        fields = {key: value for key, value in fields.items() if key not in _ONLY_IN_JSON}
+        fields["totals"] = display.totals_in_words(result)
     for key, value in fields.items():
         if value:
             label = _LABELS.get(key, key.replace("_", " ").capitalize())

@@ -73,6 +73,7 @@ class Description:
     date: str | None = None
     before_date: str | None = None
     credit: str | None = None
+    group_by: str | None = None
     exports: tuple[str, ...] = ()
     zones_digest: str | None = None
     regrading: dict[str, Any] | None = None
@@ -125,6 +126,10 @@ class ResultFiles:
     @property
     def class_map(self) -> Path:
         return self.record.with_name(f"{self.name}_classes.tif")
+
+    @property
+    def scores(self) -> Path:
+        return self.record.with_name(f"{self.name}_scores.tif")
 
     @property
     def page(self) -> Path:

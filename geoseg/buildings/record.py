@@ -31,7 +31,7 @@ _DESCRIPTION_TABLE = "geoseg_record"
 class Buildings:
     """A layer's rows as arrays. Grades are indexes into the scheme's, UNASSESSED or NO_BUILDING.
 
-    `rows` are the table's own keys. A row that a person added has the id 0 and the model grade UNASSESSED.
+    `rows` are the table's own keys. `is_mapped` is false for a row that a person added.
     `edited` marks a grade that a person set, whether or not they ticked `reviewed`.
     `review_order` is 0 where there is none, and `confidence` NaN.
     """
@@ -45,6 +45,7 @@ class Buildings:
     review_order: Array
     confidence: Array
     has_imagery: Array
+    is_mapped: Array
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -120,21 +121,23 @@ class Record:
 
     def buildings_in(self, package: GeoPackage, layer: str = "buildings") -> Buildings:
         """The same, within a transaction of the caller's."""
-        kinds = int, int, np.int16, np.int16, bool, bool, int, np.float32, bool
+        kinds = int, int, np.int16, np.int16, bool, bool, int, np.float32, bool, bool
         parts = [[np.empty(0, kind)] for kind in kinds]
         if layer in self.layers:
             made_up = missing_fields(package.fields(layer), self.scheme)
+            model_damage = made_up.get("model_damage", "model_damage")
             because = made_up.get("unassessed_because", "unassessed_because")
             columns = {
                 "rows": "rowid",
                 "ids": "coalesce(CAST(building_id AS INTEGER), 0)",
                 "grades": "damage",
-                "model_grades": made_up.get("model_damage", "model_damage"),
+                "model_grades": model_damage,
                 "reviewed": IS_REVIEWED,
                 "edited": is_edited(package, layer, self.scheme),
                 "review_order": f"coalesce({made_up.get('review_order', 'review_order')}, 0)",
                 "confidence": "confidence",
                 "has_imagery": f"{because} IS NOT 'no-imagery'",
+                "is_mapped": f"{model_damage} IS NOT NULL",
             }
             for batch in package.batches(layer, [columns[field.name] for field in fields(Buildings)]):
                 values: dict[str, Any] = dict(zip(columns, batch, strict=True))

@@ -8,8 +8,6 @@ import numpy as np
 from geoseg.arrays import Array
 from geoseg.buildings.record import (
     LAYERS,
-    NO_BUILDING,
-    UNASSESSED,
     Buildings,
     Record,
     settle_grades,
@@ -18,7 +16,8 @@ from geoseg.buildings.record import (
 from geoseg.errors import InputError
 from geoseg.rasters.sources import RasterSource
 from geoseg.reports import styles
-from geoseg.schemes import NOT_ASSESSED
+from geoseg.reports.totals import Overall, Totals, count_areas, count_unmatched, worst_clusters
+from geoseg.review.queue import review_order
 from geoseg.vectors.files import VectorFile
 from geoseg.vectors.geopackage import SQL_TYPES, GeoPackage, open_geopackage, quoted
 from geoseg.vectors.writing import write_default_styles
@@ -26,20 +25,6 @@ from geoseg.zones.counts import ZoneCounts, field_names, write_zones
 from geoseg.zones.cover import Cover, zone_cover
 from geoseg.zones.membership import Membership
 from geoseg.zones.zoning import Zoning, by_zones
-
-
-@dataclass(frozen=True)
-class Totals:
-    """`counts` are by grade. Footprints with `no_imagery` are in none of them.
-
-    With footprints, `unmatched` counts the detected buildings that match none.
-    """
-
-    counts: dict[str, int]
-    no_imagery: int
-    unmatched: dict[str, int] | None
-    zones: dict[str, ZoneCounts]
-    reviewed: int
 
 
 @dataclass(frozen=True)
@@ -60,53 +45,58 @@ def recount(record: Record, new_zones: Zoning | None) -> Counted:
         write_zones(record.path, "zones", new_zones, {}, {zone: {} for zone in new_zones.zones})
         layers = tuple(layer for layer in LAYERS if layer in (*record.layers, "zones"))
         record = replace(record, layers=layers, description=replace(record.description, zones_digest=None))
+    if record.description.group_by and "zones" not in record.layers:
+        raise InputError("--group-by names a field of --zones, so give that file too")
     zoning = new_zones
     if zoning is None and "zones" in record.layers:
-        zoning = by_zones(VectorFile(record.path, "zones"), "zone", None)
+        zoning = by_zones(VectorFile(record.path, "zones"), "zone", record.description.group_by)
     zone_shapes = zoning.zones_on(record.grid) if zoning else {}
     record, covers = _covers(record, zoning) if zoning else (record, {})
     _store_styles(record)
     with open_geopackage(record.path, editing=True) as package:
         buildings, centres, membership = _settle(record, package, "buildings", zone_shapes)
-        unmatched = _settle(record, package, "unmatched", zone_shapes)[0]
-        by_zone = count_by(record, buildings, membership.buildings, membership.zones, len(zone_shapes))
+        unmatched, _, _ = _settle(record, package, "unmatched", zone_shapes)
+        buildings = _queued(package, buildings, centres)
+        counts = count_areas(record, buildings, membership.buildings, membership.zones, len(zone_shapes))
         zones = {
-            zone: ZoneCounts.of(counts, no_imagery, record.scheme, *covers[zone])
-            for zone, (counts, no_imagery) in zip(zone_shapes, by_zone, strict=True)
+            zone: replace(own, **covers[zone]._asdict())
+            for zone, own in zip(zone_shapes, counts, strict=True)
         }
         _store_zones(package, zones)
         store_description(package, record.description)
-    return Counted(record, totals_of(record, buildings, unmatched, zones), buildings, centres, zone_shapes)
-
-
-def totals_of(
-    record: Record, buildings: Buildings, unmatched: Buildings, zones: dict[str, ZoneCounts]
-) -> Totals:
-    def count_all(rows: Buildings) -> tuple[dict[str, int], int]:
-        return count_by(record, rows, np.arange(len(rows)), np.zeros(len(rows), int), 1)[0]
-
-    counts, no_imagery = count_all(buildings)
-    detected = {
-        grade: count for grade, count in count_all(unmatched)[0].items() if count or grade != NOT_ASSESSED
-    }
-    return Totals(
-        counts, no_imagery, detected if record.has_footprints else None, zones, int(buildings.reviewed.sum())
+    totals = Totals(
+        **vars(Overall.of(record, buildings)),
+        unmatched=count_unmatched(record, unmatched),
+        zones=zones,
+        groups=_count_groups(record, buildings, membership, zoning) if zoning and zoning.groups else {},
+        clusters=worst_clusters(
+            record, buildings, centres, np.array([*zones, None], object)[membership.smallest]
+        ),
     )
+    return Counted(record, totals, buildings, centres, zone_shapes)
 
 
-def count_by(
-    record: Record, buildings: Buildings, members: Array, groups: Array, group_count: int
-) -> list[tuple[dict[str, int], int]]:
-    """For each group, its counts by grade and how many have no imagery. `members[i]` is in `groups[i]`."""
-    names = [grade.name for grade in record.scheme.grades]
-    unassessed = buildings.grades == UNASSESSED
-    columns = np.where(unassessed, len(names) + ~buildings.has_imagery, buildings.grades)
-    counted = buildings.grades[members] != NO_BUILDING
-    table = np.zeros((group_count, len(names) + 2), int)
-    np.add.at(table, (groups[counted], columns[members[counted]]), 1)
-    if record.has_footprints or unassessed.any():
-        names.append(NOT_ASSESSED)
-    return [(dict(zip(names, row, strict=False)), row[-1]) for row in table.tolist()]
+def _queued(package: GeoPackage, buildings: Buildings, centres: Array) -> Buildings:
+    """The order is drawn once: a sample is random only if it was fixed before the reviews."""
+    drawn = buildings.has_imagery & buildings.is_mapped & np.isfinite(centres[:, 0])
+    if drawn.any() and not buildings.review_order.any():
+        order = np.zeros(len(buildings), int)
+        order[drawn] = review_order(buildings.model_grades[drawn], centres[drawn])
+        package.update("buildings", buildings.rows[drawn].tolist(), {"review_order": order[drawn].tolist()})
+        buildings = replace(buildings, review_order=order)
+    if drawn.any():
+        package.database.execute("CREATE INDEX IF NOT EXISTS buildings_queue ON buildings (review_order)")
+    return buildings
+
+
+def _count_groups(
+    record: Record, buildings: Buildings, membership: Membership, zoning: Zoning
+) -> dict[str, ZoneCounts]:
+    names = sorted(set(zoning.zone_groups.values()) - {""})
+    group_of_zone = np.array([names.index(name) if name else -1 for name in zoning.zone_groups.values()])
+    pairs = np.column_stack([membership.buildings, group_of_zone[membership.zones]])
+    members, groups = np.unique(pairs[pairs[:, 1] >= 0], axis=0).T
+    return dict(zip(names, count_areas(record, buildings, members, groups, len(names)), strict=True))
 
 
 def _settle(

@@ -1,9 +1,10 @@
 """`info`: what a model or a raster is."""
 
-import os
 from dataclasses import dataclass
+from pathlib import Path
 
 from geoseg import defaults
+from geoseg.buildings.record import Record
 from geoseg.errors import InputError
 from geoseg.models.foreign import ForeignModel
 from geoseg.models.loading import ModelOptions, find_model, load_model, unsaid
@@ -12,7 +13,9 @@ from geoseg.rasters.class_maps import stored_scheme
 from geoseg.rasters.grid import Grid
 from geoseg.rasters.imagery import open_image
 from geoseg.rasters.resample import grid_at
-from geoseg.rasters.sources import PathLike, RasterSource
+from geoseg.rasters.sources import RasterLike, RasterSource
+from geoseg.reports.totals import Overall
+from geoseg.schemes import meaning_of
 
 
 @dataclass(frozen=True)
@@ -50,9 +53,37 @@ class RasterInfo:
     verdict: str
 
 
-def info(target: PathLike = defaults.MODEL) -> ModelInfo | RasterInfo:
-    """Describe a model (a bundled name, a folder or an ONNX file) or a raster."""
-    source = RasterSource(os.fspath(target))
+@dataclass(frozen=True)
+class GradeInfo:
+    name: str
+    colour: str
+    damaged: bool | None
+    meaning: str | None
+
+
+@dataclass(frozen=True)
+class RecordInfo(Overall):
+    """A result's GeoPackage as it now stands. Imagery that is gone is left out."""
+
+    record: Path
+    title: str | None
+    date: str | None
+    before_date: str | None
+    credit: str | None
+    model: str | None
+    model_limits: str | None
+    imagery: list[str]
+    before: list[str]
+    class_map: str | None
+    grades: list[GradeInfo]
+
+
+def info(target: RasterLike = defaults.MODEL) -> ModelInfo | RasterInfo | RecordInfo:
+    """Describe a model (a bundled name, a folder or an ONNX file), a raster, or a result's GeoPackage."""
+    source = RasterSource.of(target, "info")
+    target = source.location
+    if not source.is_remote and (record := Record.find(Path(target))):
+        return _record_info(record)
     found = None if source.is_remote else find_model(target)
     if found is None:
         return _raster_info(source)
@@ -84,6 +115,27 @@ def info(target: PathLike = defaults.MODEL) -> ModelInfo | RasterInfo:
         window=model.window,
         card=model.card,
         needs=[],
+    )
+
+
+def _record_info(record: Record) -> RecordInfo:
+    about = record.description
+    return RecordInfo(
+        **vars(Overall.of(record, record.buildings())),
+        record=record.path,
+        title=about.title,
+        date=about.date,
+        before_date=about.before_date,
+        credit=about.credit,
+        model=about.model,
+        model_limits=about.card.limits,
+        imagery=record.locate(about.imagery),
+        before=record.locate(about.before),
+        class_map=record.class_map(),
+        grades=[
+            GradeInfo(each.name, each.colour, each.damaged, meaning_of(each.name))
+            for each in record.scheme.grades
+        ],
     )
 
 

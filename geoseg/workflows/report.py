@@ -14,9 +14,10 @@ from geoseg.rasters.grid import Grid
 from geoseg.rasters.imagery import Imagery
 from geoseg.rasters.sources import PathLike, gdal_session
 from geoseg.reports import styles
-from geoseg.reports.counting import Totals, recount
+from geoseg.reports.counting import recount
 from geoseg.reports.damage_page import write_damage_page
 from geoseg.reports.exports import export_formats, export_layer
+from geoseg.reports.totals import Totals
 from geoseg.staging import check_outputs, drafting, file_ids
 from geoseg.workflows import keywords_of
 from geoseg.workflows.mapping import reopen_imagery
@@ -32,6 +33,7 @@ class ReportOptions:
     zones: PathLike | None = None
     zone_id: str | None = None
     zones_where: str | Sequence[str] | None = None
+    group_by: str | None = None
     export: str | Sequence[str] = ()
     title: str | None = None
     date: str | None = None
@@ -40,7 +42,7 @@ class ReportOptions:
 
     @cached_property
     def zoning(self) -> Zoning | None:
-        return by_zones(self.zones, self.zone_id, None, self.zones_where)
+        return by_zones(self.zones, self.zone_id, self.group_by, self.zones_where)
 
     @property
     def zone_files(self) -> list[Path]:
@@ -51,7 +53,7 @@ class ReportOptions:
         return export_formats(self.export)
 
     def check_grid(self, grid: Grid, name: str) -> None:
-        if self.formats and not (grid.crs and (grid.crs.is_geographic or grid.crs.is_projected)):
+        if self.formats and not grid.is_on_earth:
             raise InputError(f"{name}: is not georeferenced, so --export cannot give longitude and latitude")
         if self.zoning and not any(map(len, self.zoning.zones_on(grid).values())):
             logger.warning("No zone lies on the raster.")
@@ -102,12 +104,14 @@ def write_report(
     with_page: bool = True,
 ) -> Report:
     """Bring the record up to date, and write the `drafts` of its derived `files`."""
-    said = {name: getattr(options, name) for name in ("title", "date", "before_date", "credit")}
+    said = {name: getattr(options, name) for name in ("title", "date", "before_date", "credit", "group_by")}
     description = replace(
         record.description,
         exports=tuple(export_formats([*record.description.exports, *options.formats])),
         **{name: text for name, text in said.items() if text is not None},
     )
+    if options.zoning:
+        description = replace(description, group_by=options.group_by)
     counted = recount(replace(record, description=description), options.zoning)
     record = counted.record
     for (layer, _), path in drafts.exports(record.layers, description.exports).items():

@@ -15,7 +15,10 @@ from geoseg.zones.zoning import Zoning
 
 @dataclass(frozen=True)
 class ZoneCounts:
-    """`damaged_share` is of the `assessed` buildings. Class areas are in square metres."""
+    """`damaged_share` is of the `assessed` buildings. Class areas are in square metres.
+
+    `sampled` counts the reviews here that belong to the random sample, which the `estimates` rest on.
+    """
 
     counts: dict[str, int]
     no_imagery: int
@@ -24,6 +27,9 @@ class ZoneCounts:
     damaged_share: float | None
     covered_share: float | None
     class_areas_m2: dict[str, float] | None
+    sampled: int = 0
+    estimates: dict[str, dict[str, Any]] | None = None
+    accuracy: dict[str, Any] | None = None
 
     @classmethod
     def of(
@@ -48,11 +54,17 @@ class ZoneCounts:
             names = field_names(prefix, list(values))
             return {name: (kind, value) for name, value in zip(names, values.values(), strict=True)}
 
+        estimate = (self.estimates or {}).get("damaged", {"total": None, "interval": (None, None)})
+        low, high = estimate["interval"]
         totals = {
             "no_imagery": ("int", self.no_imagery),
             "assessed": ("int", self.assessed),
             "damaged": ("int", self.damaged),
             "damaged_share": ("float", self.damaged_share),
+            "sampled": ("int", self.sampled),
+            "estimate_damaged": ("int", estimate["total"]),
+            "estimate_damaged_low": ("int", low),
+            "estimate_damaged_high": ("int", high),
         }
         buildings = named("count_", self.counts, "int") | totals if self.counts else {}
         return (
