@@ -4,7 +4,7 @@ Only the model's own grades and people's answers enter. What `regrade` wrote doe
 sample cannot bias an estimate.
 """
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any
 
@@ -68,34 +68,41 @@ class Estimates:
 
 @dataclass(frozen=True)
 class _Tally:
-    """Counts by (area, model's grade). Those of reviews have a third axis, the answer."""
+    """Counts by (area, model's grade). Those of reviews have a third axis, the answer.
+
+    A question is a flag for each (model's grade, answer), and asks how many buildings have a flagged pair.
+    Results for a stack of them are (area, question, model's grade), or summed over the last.
+    """
 
     buildings: Array
     skipped: Array
     sample: Array
     known: Array
 
-    def interval(self, counted: Array) -> tuple[Array, Array]:
-        """Per area, the limits on how many buildings have a (model's grade, answer) that is `counted`.
-
-        The lower limit is what the upper limit on all other buildings leaves.
-        """
-        possible = counted.copy()
-        possible[:, UNASSESSED] = counted.any(axis=1)
-        fewest = self.buildings.sum(axis=1) - self._most(~counted)
+    def intervals(self, questions: Array) -> tuple[Array, Array]:
+        """The lower limit is what the upper limit on all other buildings leaves."""
+        possible = questions.copy()
+        possible[..., UNASSESSED] = questions.any(axis=2)
+        fewest = self.buildings.sum(axis=1, keepdims=True) - self._most(~questions)
         # Rounded outward, but not for the last digits of a float.
         return np.floor(fewest + 1e-6), np.ceil(self._most(possible) - 1e-6)
 
-    def bounds(self, counted: Array) -> tuple[Array, Array]:
-        """The fewest and the most that can be `counted`, whatever the unreviewed buildings are."""
-        found, unreviewed = (self.known * counted).sum(axis=2), self.buildings - self.known.sum(axis=2)
-        return found + unreviewed * counted.all(axis=1), found + unreviewed * counted.any(axis=1)
+    def bounds(self, questions: Array) -> tuple[Array, Array]:
+        """The fewest and the most that there can be, whatever the unreviewed buildings are."""
+        found, unreviewed = _hits(self.known, questions), (self.buildings - self.known.sum(axis=2))[:, None]
+        return found + unreviewed * questions.all(axis=2), found + unreviewed * questions.any(axis=2)
 
-    def _most(self, counted: Array) -> Array:
+    def _most(self, questions: Array) -> Array:
         # People skip the hard ones, so the others say nothing about them.
-        hits = (self.sample * counted).sum(axis=2) + self.skipped
+        hits = _hits(self.sample, questions) + self.skipped[:, None]
         sampled = self.sample.sum(axis=2) + self.skipped
-        return upper_limit(self.buildings, sampled, hits, *self.bounds(counted))
+        return upper_limit(
+            *np.broadcast_arrays(self.buildings[:, None], sampled[:, None], hits, *self.bounds(questions))
+        )
+
+
+def _hits(reviews: Array, questions: Array) -> Array:
+    return np.asarray(np.einsum("zma,qma->zqm", reviews, questions))
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,11 +119,14 @@ class Reviews:
 
     def overall(self) -> Estimates | None:
         """None while too few are reviewed."""
-        return self._estimates(self._whole)[0] if self._is_enough else None
+        return self._estimates(self._whole, np.inf)[0] if self._is_enough else None
 
     def by_area(self, areas: Array, members: Array, count: int) -> list[Estimates] | None:
         """For `count` zones or groups, which may overlap. Building `members[i]` lies in `areas[i]`."""
-        return self._estimates(self._tally(areas, members, count)) if self._is_enough else None
+        if not self._is_enough:
+            return None
+        _, most_overall = self._whole.intervals(np.stack([*self._questions.values()]))
+        return self._estimates(self._tally(areas, members, count), most_overall)
 
     def more_to_halve(self) -> int | None:
         """About how many more reviews would halve the interval of the damaged total, or of the widest grade.
@@ -126,21 +136,20 @@ class Reviews:
         if not self._is_enough:
             return None
         whole = self._whole
-        sampled = np.maximum(whole.sample.sum(axis=2), 1)
         waiting = whole.buildings - whole.skipped - whole.known.sum(axis=2)
         # Each row is the survey after more reviews with the same mix of answers; the first is today's.
         growth = np.append(0, np.geomspace(0.01, whole.buildings.sum(), 400))[:, None]
-        added = np.minimum(growth * sampled, waiting)
+        added = np.minimum(growth * np.maximum(whole.sample.sum(axis=2), 1), waiting)
         answers = added[..., None] * self._answer_rates
-        buildings = np.broadcast_to(whole.buildings, added.shape)
-        later = _Tally(buildings, whole.skipped, whole.sample + answers, whole.known + answers)
-        headline = [self._damaged] if self._damaged.any() else self._each_grade
-        widths = np.max([np.diff(later.interval(counted), axis=0)[0] for counted in headline], axis=0)
+        later = _Tally(whole.buildings, whole.skipped, whole.sample + answers, whole.known + answers)
+        headline = ["damaged"] if "damaged" in self._questions else range(len(self.scheme.grades))
+        low, high = later.intervals(np.stack([self._questions[key] for key in headline]))
+        widths = (high - low).max(axis=1)
         is_halved = widths <= widths[0] / 2
         return int(np.ceil(added[is_halved.argmax()].sum())) if widths[0] and is_halved.any() else None
 
     @cached_property
-    def _reached(self) -> Array:
+    def reached(self) -> Array:
         return reached(self.order, self.reviewed)
 
     @cached_property
@@ -154,23 +163,22 @@ class Reviews:
             return False
         return bool(self._whole.sample.sum() >= MIN_SAMPLE or self.reviewed[self.order > 0].all())
 
-    @property
-    def _shape(self) -> tuple[int, int]:
-        """How many strata and answers there are."""
-        return len(self.scheme.grades) + 1, len(self.scheme.grades) + 2
-
-    def _answers(self, *answers: int) -> Array:
-        counted = np.zeros(self._shape, bool)
-        counted[:, list(answers)] = True
-        return counted
-
-    @property
-    def _damaged(self) -> Array:
-        return self._answers(*(n for n, grade in enumerate(self.scheme.grades) if grade.damaged))
-
-    @property
-    def _each_grade(self) -> list[Array]:
-        return [self._answers(grade) for grade in range(len(self.scheme.grades))]
+    @cached_property
+    def _questions(self) -> dict[int | str, Array]:
+        """Each grade's under its index, and the others by name."""
+        count = len(self.scheme.grades)
+        model, answer = np.meshgrid(
+            [*range(count), UNASSESSED], [*range(count), NO_BUILDING, UNASSESSED], indexing="ij"
+        )
+        questions: dict[int | str, Array] = {grade: answer == grade for grade in range(count)}
+        questions["cannot tell"] = answer == UNASSESSED
+        questions["same grade"] = (answer == model) & (model != UNASSESSED)
+        is_damaged, is_flagged = damaged_flags(self.scheme)[answer], damaged_flags(self.scheme)[model]
+        if is_damaged.any():
+            questions["damaged"] = is_damaged
+            questions["missed"] = is_damaged & ~is_flagged
+            questions["wrongly flagged"] = is_flagged & ~is_damaged & (answer != UNASSESSED)
+        return questions
 
     @cached_property
     def _answer_rates(self) -> Array:
@@ -180,10 +188,10 @@ class Reviews:
         return np.asarray(answers / answers.sum(axis=1, keepdims=True))
 
     def _tally(self, areas: Array, members: Array, count: int) -> _Tally:
-        strata, answers = self._shape
+        strata, answers = self._questions[0].shape
         cells = areas.astype(np.int64) * strata + self.model_grades[members] % strata
         answer_cells = cells * answers + self.grades[members] % answers
-        is_reviewed, is_reached = self.reviewed[members], self._reached[members]
+        is_reviewed, is_reached = self.reviewed[members], self.reached[members]
 
         def counts(keys: Array, *shape: int) -> Array:
             return np.bincount(keys, minlength=int(np.prod(shape))).reshape(shape)
@@ -195,53 +203,43 @@ class Reviews:
             known=counts(answer_cells[is_reviewed], count, strata, answers),
         )
 
-    def _estimate(self, tally: _Tally, counted: Array) -> list[Estimate]:
+    def _totals(self, tally: _Tally, questions: Array) -> Array:
         """Each stratum's rate, corrected by the weighted errors in the area, so that areas add up."""
-        whole = self._whole
-        rates = (self._answer_rates * counted).sum(axis=1)
-        weights = whole.buildings / np.maximum(whole.sample.sum(axis=2), 1)
-        errors = (tally.sample * counted).sum(axis=2) - tally.sample.sum(axis=2) * rates
+        rates = _hits(self._answer_rates[None], questions)
+        weights = self._whole.buildings / np.maximum(self._whole.sample.sum(axis=2), 1)
+        errors = _hits(tally.sample, questions) - tally.sample.sum(axis=2)[:, None] * rates
+        totals = tally.buildings[:, None] * rates + weights * errors
         # Reviews outside the sample only bound a total: they may have been picked for their damage.
-        totals = (tally.buildings * rates + weights * errors).clip(*tally.bounds(counted)).sum(axis=1)
-        low, high = tally.interval(counted)
-        high = high.clip(low, whole.interval(counted)[1].clip(low))
-        columns = np.column_stack([totals.round().clip(low, high), low, high]).astype(int).tolist()
-        return [Estimate(total, (fewest, most)) for total, fewest, most in columns]
+        return np.asarray(totals.clip(*tally.bounds(questions)).sum(axis=2).round())
 
-    def _estimates(self, tally: _Tally) -> list[Estimates]:
-        names = [grade.name for grade in self.scheme.grades]
-        grades = zip(*(self._estimate(tally, counted) for counted in self._each_grade), strict=True)
-        damaged = self._estimate(tally, self._damaged) if self._damaged.any() else None
-        cannot_tell = self._estimate(tally, self._answers(UNASSESSED))
+    def _estimates(self, tally: _Tally, ceiling: Array | float) -> list[Estimates]:
+        questions = np.stack([*self._questions.values()])
+        low, high = tally.intervals(questions)
+        high = np.minimum(high, ceiling).clip(low)
+        figures = np.stack([self._totals(tally, questions).clip(low, high), low, high], axis=2).astype(int)
         sampled, skipped = tally.sample.sum(axis=(1, 2)).tolist(), tally.skipped.sum(axis=1).tolist()
-        accuracy = self._accuracy(tally)
-        return [
-            Estimates(
+        graded = tally.buildings[:, :UNASSESSED].sum(axis=1).tolist()
+
+        def of_area(area: int) -> Estimates:
+            estimates = [Estimate(total, (fewest, most)) for total, fewest, most in figures[area].tolist()]
+            found = dict(zip(self._questions, estimates, strict=True))
+            same_grade = _share(found["same grade"], graded[area])
+            accuracy = Accuracy(same_grade, found.get("missed"), found.get("wrongly flagged"))
+            return Estimates(
                 sampled=sampled[area],
                 skipped=skipped[area],
-                damaged=damaged[area] if damaged else None,
-                grades=dict(zip(names, area_grades, strict=True)),
-                cannot_tell=cannot_tell[area],
-                accuracy=accuracy.get(area),
+                damaged=found.get("damaged"),
+                grades={grade.name: found[index] for index, grade in enumerate(self.scheme.grades)},
+                cannot_tell=found["cannot tell"],
+                accuracy=accuracy if sampled[area] else None,
             )
-            for area, area_grades in enumerate(grades)
-        ]
 
-    def _accuracy(self, tally: _Tally) -> dict[int, Accuracy]:
-        """Of the areas that hold a part of the sample."""
-        agreeing = np.eye(*self._shape, dtype=bool)
-        agreeing[UNASSESSED] = False
-        same, graded = self._estimate(tally, agreeing), tally.buildings[:, :UNASSESSED].sum(axis=1).tolist()
-        areas = np.flatnonzero(tally.sample.any(axis=(1, 2))).tolist()
-        found = {area: Accuracy(_share(same[area], graded[area]), None, None) for area in areas}
-        if not self._damaged.any():
-            return found
-        is_flagged = np.array([[bool(grade.damaged)] for grade in self.scheme.grades] + [[False]])
-        missed = self._estimate(tally, self._damaged & ~is_flagged)
-        wrong = self._estimate(tally, ~self._damaged & ~self._answers(UNASSESSED) & is_flagged)
-        return {
-            area: replace(found[area], missed=missed[area], wrongly_flagged=wrong[area]) for area in areas
-        }
+        return [of_area(area) for area in range(len(figures))]
+
+
+def damaged_flags(scheme: Scheme) -> Array:
+    """Whether each grade counts as damaged, to be indexed by grades."""
+    return np.array([*(bool(grade.damaged) for grade in scheme.grades), False, False])
 
 
 def _share(part: Estimate, whole: int) -> Share | None:

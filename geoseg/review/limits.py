@@ -15,12 +15,12 @@ _LOG_PULLS, _BISECTIONS = (-20.0, 10.0), 20
 
 
 def upper_limit(buildings: Array, sampled: Array, hits: Array, least: Array, most: Array) -> Array:
-    """The most hits that each row's buildings plausibly hold. All arguments are (rows, strata).
+    """The most hits that each row's buildings plausibly hold. The strata are the last axis.
 
     `hits` of the `sampled` buildings were hits. A stratum is known to hold from `least` to `most`.
     """
-    limits: Array = most.sum(axis=1).astype(float)
-    rows = ((sampled > 0) & (least < most)).any(axis=1)
+    limits: Array = most.sum(axis=-1).astype(float)
+    rows = ((sampled > 0) & (least < most)).any(axis=-1)
     limits[rows] = _tested_limit(buildings[rows], sampled[rows], hits[rows], least[rows], most[rows])
     return limits
 
