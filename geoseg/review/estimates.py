@@ -11,13 +11,12 @@ from typing import Any
 import numpy as np
 
 from geoseg.arrays import Array
+from geoseg.buildings.record import NO_BUILDING, UNASSESSED, Buildings
 from geoseg.review.limits import upper_limit
 from geoseg.review.queue import reached
 from geoseg.schemes import Scheme
 
 MIN_SAMPLE = 20
-# Grades are indexes into a scheme's grades, or one of these, which index the end of an axis of answers.
-UNASSESSED, NO_BUILDING = -1, -2
 
 
 @dataclass(frozen=True)
@@ -116,6 +115,12 @@ class Reviews:
     grades: Array
     reviewed: Array
     order: Array
+
+    @classmethod
+    def of(cls, scheme: Scheme, buildings: Buildings) -> "Reviews":
+        return cls(
+            scheme, buildings.model_grades, buildings.grades, buildings.reviewed, buildings.review_order
+        )
 
     def overall(self) -> Estimates | None:
         """None while too few are reviewed."""

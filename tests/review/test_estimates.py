@@ -3,7 +3,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from geoseg.review.estimates import NO_BUILDING, UNASSESSED, Estimate, Reviews
+from geoseg.buildings.record import NO_BUILDING, UNASSESSED
+from geoseg.review.estimates import Estimate, Reviews
 from geoseg.review.limits import upper_limit
 from geoseg.review.queue import review_order
 from geoseg.schemes import load_scheme
