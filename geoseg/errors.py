@@ -1,6 +1,8 @@
 """The errors a user can act on."""
 
+import os
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 
@@ -26,3 +28,9 @@ class BatchError(GeosegError):
 
     def __str__(self) -> str:
         return "\n".join(str(error) for _, error in self.failures)
+
+
+def as_path(given: object, role: str) -> Path:
+    if not isinstance(given, str | os.PathLike):
+        raise InputError(f"{role} must be a path, not a {type(given).__name__}")
+    return Path(given)

@@ -13,16 +13,24 @@ _LABELLED_ZONES = 25
 
 
 def write_page(path: Path, template: str, **values: Any) -> None:
+    path.write_text(render(template, **values), encoding="utf-8")
+
+
+def render(template: str, **values: Any) -> str:
     loader = jinja2.PackageLoader("geoseg.reports")
     pages = jinja2.Environment(
         loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
     )
-    path.write_text(pages.get_template(template).render(version=__version__, **values), encoding="utf-8")
+    return pages.get_template(template).render(version=__version__, **values)
 
 
 def svg_path(shape: shapely.Geometry) -> str:
-    rings = shapely.get_rings(shapely.get_parts(shape))
-    return "".join("M" + " ".join(f"{x:.1f},{y:.1f}" for x, y in ring.coords) + "Z" for ring in rings)
+    return "".join(f"{svg_line(ring)}Z" for ring in shapely.get_rings(shapely.get_parts(shape)))
+
+
+def svg_line(line: shapely.Geometry) -> str:
+    parts = (shapely.get_coordinates(part).tolist() for part in shapely.get_parts(line))
+    return "".join("M" + " ".join(f"{x:.1f},{y:.1f}" for x, y in part) for part in parts if part)
 
 
 def svg_zones(names: list[str], shapes: Array) -> list[dict[str, Any]]:

@@ -1,4 +1,4 @@
-"""The pictures of a damage report."""
+"""The pictures of a damage report: the ground under its maps, and close views of buildings."""
 
 import base64
 import io
@@ -11,110 +11,173 @@ from functools import partial
 
 import numpy as np
 import shapely
-from PIL import Image, ImageDraw
+from PIL import Image
 
 from geoseg.arrays import Array, Box
-from geoseg.rasters.grid import Grid
-from geoseg.rasters.imagery import Imagery, ImageryReader
+from geoseg.rasters.grid import NOWHERE, Grid
+from geoseg.rasters.imagery import Imagery
 from geoseg.rasters.resample import read_resampled
+from geoseg.rasters.sources import RasterSource
+from geoseg.reports.map_frame import Frame
 from geoseg.reports.pages import svg_path
+from geoseg.schemes import NODATA
 from geoseg.threads import in_order
 
-_CHIP_M, _MAX_CHIP_M = 40, 120
-# The pixels that an overview may decode: as many as the model saw, within these bounds.
-_OVERVIEW_PIXELS, _TILE = (50_000_000, 250_000_000), 2048
-_MOST_DOTS = 20_000
+# The pixels that a backdrop may decode: as many as the model saw, within these bounds.
+_BACKDROP_PIXELS, _TILE = (50_000_000, 250_000_000), 2048
+_SEARCH_SIDE, _LARGEST_CHIP = 1000, 800
+_HATCH = (255, 255, 255), (190, 190, 190)
+
+
+def data_url(picture: Image.Image, is_photo: bool) -> str:
+    encoded = io.BytesIO()
+    if is_photo:
+        picture.save(encoded, "JPEG", quality=85)
+    else:
+        picture.save(encoded, "PNG", compress_level=3)
+    return (
+        f"data:image/{'jpeg' if is_photo else 'png'};base64,{base64.b64encode(encoded.getvalue()).decode()}"
+    )
+
+
+def mapped_box(class_map: RasterSource, grid: Grid) -> Box:
+    """The part of `grid` around all that was analysed."""
+    step = math.ceil(max(grid.box.shape) / _SEARCH_SIDE)
+    with class_map.opened() as dataset:
+        seen = dataset.read(1, out_shape=grid.box.sampled(step)[0].shape) != NODATA
+    rows, columns = (np.flatnonzero(seen.any(axis=axis)).tolist() for axis in (1, 0))
+    if not rows:
+        return NOWHERE
+    return (
+        Box(rows[0] * step, columns[0] * step, (rows[-1] + 1) * step, (columns[-1] + 1) * step).overlap(
+            grid.box
+        )
+        or NOWHERE
+    )
+
+
+def class_ids(class_map: RasterSource, frame: Frame) -> Array:
+    """A class id for each unit of the drawing. NODATA is not analysed."""
+    ids, drawn = np.full(frame.size[::-1], NODATA, np.uint8), _drawn_box(frame)
+    with class_map.opened() as dataset:
+        window = _source_box(frame, dataset.shape).ranges
+        ids[drawn.top : drawn.bottom, drawn.left : drawn.right] = dataset.read(
+            1, window=window, out_shape=drawn.shape
+        )
+    return ids
+
+
+def backdrop(imagery: Imagery, frame: Frame) -> Array | None:
+    """The imagery as (rows, columns, RGB) of the drawing. None if reading it would take too long."""
+    drawn = _drawn_box(frame)
+    fine_enough = [
+        level
+        for level in imagery.levels
+        if _source_box(frame, (level.height, level.width)).shape[1] >= drawn.shape[1]
+    ]
+    level = min(fine_enough, key=lambda level: level.width, default=imagery.levels[0])
+    source = _source_box(frame, (level.height, level.width))
+    # Finer than the drawing, so that shrinking smooths it.
+    step = max(1, source.shape[1] // (2 * drawn.shape[1]))
+    whole = source.sampled(step)[0]
+    aligned = source._replace(top=source.top - source.top % _TILE, left=source.left - source.left % _TILE)
+    with closing(imagery.reader()) as reader:
+        tiles = [
+            part
+            for tile in aligned.tiles(_TILE, _TILE)
+            if (part := tile.overlap(source)) and (level.overview is not None or reader.touches(part))
+        ]
+        if sum(math.prod(tile.shape) for tile in tiles) > np.clip(
+            math.prod(frame.grid.box.shape), *_BACKDROP_PIXELS
+        ):
+            return None
+        sampled = np.full((imagery.channels, *whole.shape), 255, np.uint8)
+
+        def sample(tile: Box) -> None:
+            (pixels, valid), (box, part) = reader.read(tile, level.overview), tile.sampled(step)
+            np.copyto(sampled[box.within(whole)], pixels[part], where=True if valid is None else valid[part])
+
+        list(in_order((partial(sample, tile) for tile in tiles), min(4, os.cpu_count() or 1)))
+    picture = Image.new("RGB", frame.size, "white")
+    picture.paste(
+        _as_picture(sampled).resize(drawn.shape[::-1], Image.Resampling.BILINEAR), (drawn.left, drawn.top)
+    )
+    return np.asarray(picture)
+
+
+def hatched(ground: Array, analysed: Array) -> Image.Image:
+    """`ground` as a picture, with stripes where it was not analysed."""
+    picture = Image.fromarray(ground)
+    if not analysed.all():
+        height, width = analysed.shape
+        stripes = np.add.outer(np.arange(height, dtype=np.int16), np.arange(width, dtype=np.int16)) % 10 == 0
+        picture.paste(_HATCH[0], mask=Image.fromarray(~analysed))
+        picture.paste(_HATCH[1], mask=Image.fromarray(stripes & ~analysed))
+    return picture
 
 
 @dataclass(frozen=True)
 class Chip:
-    picture: str
+    """The same ground after the event and, if there is such an image, before. `outlines` have colours."""
+
+    after: str
+    before: str | None
     size: tuple[int, int]
-    path: str
+    outlines: list[tuple[str, str]]
 
 
-def data_url(picture: Image.Image) -> str:
-    encoded = io.BytesIO()
-    picture.save(encoded, "JPEG", quality=85, subsampling=0)
-    return "data:image/jpeg;base64," + base64.b64encode(encoded.getvalue()).decode()
-
-
-def as_picture(pixels: Array) -> Image.Image:
-    return Image.fromarray(
-        np.ascontiguousarray(pixels[[0, 1, 2] if len(pixels) > 2 else [0, 0, 0]].transpose(1, 2, 0))
+def chip(
+    after: Imagery,
+    before: Imagery | None,
+    grid: Grid,
+    middle: Array,
+    side: float,
+    outlines: Sequence[tuple[shapely.Geometry, str]],
+) -> Chip:
+    """A square of `side` pixels of `grid`, at up to twice the detail that the model saw."""
+    zoom = (
+        2
+        if after.grid.width >= 2 * grid.width and 2 * side <= _LARGEST_CHIP
+        else min(1, _LARGEST_CHIP / side)
     )
-
-
-def overview(imagery: Imagery, grid: Grid, shape: tuple[int, int]) -> Image.Image | None:
-    """The whole scene at `shape`, white where it has no data. None if reading it would take too long."""
-    level = min(
-        (level for level in imagery.levels if level.width >= shape[1]),
-        key=lambda level: level.width,
-        default=imagery.levels[0],
+    shown = grid.resized(*(max(1, round(zoom * length)) for length in grid.box.shape))
+    length = round(zoom * side)
+    left, top = (
+        (zoom * middle - length / 2)
+        .clip(0, np.subtract((shown.width, shown.height), length).clip(0))
+        .astype(int)
+        .tolist()
     )
-    step = max(1, level.width // shape[1])
-    whole, side = Box(0, 0, level.height, level.width), step * max(1, _TILE // step)
-    with closing(imagery.reader()) as reader:
-        tiles = [
-            tile for tile in whole.tiles(side, side) if level.overview is not None or reader.touches(tile)
-        ]
-        if sum(math.prod(tile.shape) for tile in tiles) > np.clip(
-            math.prod(grid.box.shape), *_OVERVIEW_PIXELS
-        ):
-            return None
-        shrunk = np.full((imagery.channels, *whole.sampled(step)[0].shape), 255, np.uint8)
+    box = Box(top, left, min(top + length, shown.height), min(left + length, shown.width))
 
-        def draw(tile: Box) -> None:
-            (pixels, valid), (box, part) = reader.read(tile, level.overview), tile.sampled(step)
-            np.copyto(shrunk[box.within(whole)], pixels[part], where=True if valid is None else valid[part])
+    def photo(imagery: Imagery) -> str:
+        with closing(imagery.reader()) as reader:
+            pixels, coverage = read_resampled(reader, shown, box)
+        ground = np.asarray(_as_picture(pixels))
+        return data_url(
+            hatched(ground, np.ones(box.shape, bool) if coverage is None else coverage >= 0.5), True
+        )
 
-        list(in_order((partial(draw, tile) for tile in tiles), min(4, os.cpu_count() or 1)))
-    return as_picture(shrunk).resize(shape[::-1], Image.Resampling.BILINEAR)
+    paths = [
+        (svg_path(shapely.transform(shape, lambda points: zoom * points - (left, top))), colour)
+        for shape, colour in outlines
+    ]
+    return Chip(photo(after), photo(before) if before else None, box.shape[::-1], paths)
 
 
-def with_dots(backdrop: Array, dots: Array, colours: Sequence[str]) -> Image.Image:
-    """A dot for each building, the worse on top. `colours` start with that of dots of value 1."""
-    picture = as_picture(backdrop // 4 * 3 + 63)
-    rows, columns = np.nonzero(dots)
-    radius = (
-        0
-        if len(rows) > _MOST_DOTS
-        else float(np.clip(max(dots.shape) / math.sqrt(len(rows) + 1) / 9, 1, max(dots.shape) / 160))
-    )
-    pen, order = ImageDraw.Draw(picture), np.argsort(dots[rows, columns], kind="stable")
-    for y, x in zip(rows[order].tolist(), columns[order].tolist(), strict=True):
-        if radius:
-            pen.circle((x, y), radius, colours[dots[y, x] - 1], "#ffffff" if radius > 3 else None)
-        else:
-            pen.point((x, y), colours[dots[y, x] - 1])
-    return picture
+def _as_picture(pixels: Array) -> Image.Image:
+    return Image.merge("RGB", [Image.fromarray(pixels[band if len(pixels) > 2 else 0]) for band in range(3)])
 
 
-def with_classes(backdrop: Array, channels: Array, colours: Sequence[tuple[int, ...]]) -> Image.Image:
-    palette = np.array([*colours, (255, 255, 255)], np.uint8)
-    return Image.blend(as_picture(backdrop), Image.fromarray(palette[channels.clip(max=len(colours))]), 0.65)
+def _drawn_box(frame: Frame) -> Box:
+    """The part of the drawing that lies on the grid."""
+    top, left, bottom, right = frame.view.overlap(frame.grid.box) or frame.grid.box
+    (left, top), (right, bottom) = frame.place(np.array([(left, top), (right, bottom)])).astype(int).tolist()
+    return Box(top, left, max(bottom, top + 1), max(right, left + 1))
 
 
-def chip(building: shapely.Geometry, reader: ImageryReader, grid: Grid) -> Chip:
-    """The ground around a building, at up to twice the detail that the model saw."""
-    zoom = 2 if reader.imagery.grid.width >= 2 * grid.width else 1
-    fine, outline = (
-        grid.resized(zoom * grid.height, zoom * grid.width),
-        shapely.transform(building, lambda points: zoom * points),
-    )
-    left, top, right, bottom = outline.bounds
-    pixel_m = fine.gsd() or 0.5
-    side = min(
-        600, round(np.clip(1.5 * max(right - left, bottom - top), _CHIP_M / pixel_m, _MAX_CHIP_M / pixel_m))
-    )
-    top, left = (
-        int(max(0, min(centre - side / 2, size - side)))
-        for centre, size in (((top + bottom) / 2, fine.height), ((left + right) / 2, fine.width))
-    )
-    box = Box(top, left, min(top + side, fine.height), min(left + side, fine.width))
-    picture = as_picture(read_resampled(reader, fine, box)[0])
-    return Chip(
-        data_url(picture),
-        picture.size,
-        svg_path(shapely.transform(outline, lambda points: points - (left, top))),
-    )
+def _source_box(frame: Frame, shape: tuple[int, int]) -> Box:
+    """What the drawing shows of a raster that has the grid's extent in `shape` pixels."""
+    inside = frame.view.overlap(frame.grid.box) or frame.grid.box
+    top, left, bottom, right = (np.multiply(inside, shape * 2) / (frame.grid.box.shape * 2)).tolist()
+    return Box(int(top), int(left), math.ceil(bottom), math.ceil(right))

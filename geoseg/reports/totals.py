@@ -59,7 +59,7 @@ class Overall:
 
 @dataclass(frozen=True)
 class DamageCluster:
-    """A square of `side_m` around a pixel of the record's grid. Degrees are None off the Earth."""
+    """A square of `side_m` around a pixel of the record's grid. The degrees are of its damage's middle."""
 
     longitude: float | None
     latitude: float | None
@@ -133,7 +133,9 @@ def worst_clusters(record: Record, buildings: Buildings, centres: Array, zones: 
         hit = damaged[inside[damaged]]
         longitude = latitude = None
         if grid.is_on_earth:
-            place = warp.transform(grid.crs, "EPSG:4326", *grid.to_crs_coordinates(middle[None]).T)
+            place = warp.transform(
+                grid.crs, "EPSG:4326", *grid.to_crs_coordinates(centres[hit].mean(axis=0)[None]).T
+            )
             longitude, latitude = np.ravel(place).round(5).tolist()
         zone = Counter(zones[hit]).most_common(1)[0][0]
         column, row = middle.round(1).tolist()

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from geoseg.buildings.description import ResultFiles
 from geoseg.buildings.record import Record
-from geoseg.errors import InputError
+from geoseg.errors import InputError, as_path
 from geoseg.rasters.grid import Grid
 from geoseg.rasters.imagery import Imagery
 from geoseg.rasters.sources import PathLike, gdal_session
@@ -17,11 +17,16 @@ from geoseg.reports import styles
 from geoseg.reports.counting import recount
 from geoseg.reports.damage_page import write_damage_page
 from geoseg.reports.exports import export_formats, export_layer
+from geoseg.reports.pages import render
 from geoseg.reports.totals import Totals
 from geoseg.staging import check_outputs, drafting, file_ids
 from geoseg.workflows import keywords_of
 from geoseg.workflows.mapping import reopen_imagery
 from geoseg.zones.zoning import Zoning, by_zones
+
+if TYPE_CHECKING:
+    from geopandas import GeoDataFrame
+    from matplotlib.axes import Axes
 
 logger = logging.getLogger(__name__)
 
@@ -69,6 +74,38 @@ class Report(Totals):
     model: str | None
     model_limits: str | None
 
+    def read_buildings(self, layer: str = "buildings") -> "GeoDataFrame":
+        """The buildings as they now stand in the record. With footprints, `layer` may be "unmatched"."""
+        from geopandas import read_file  # slow to import
+
+        if layer not in Record.open(Path(self)).layers:
+            raise InputError(f"{self.buildings}: has no layer '{layer}'")
+        return read_file(self.buildings, layer=layer)
+
+    def read_zones(self) -> "GeoDataFrame":
+        """The zones with their own fields and their counts."""
+        return self.read_buildings("zones")
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw the buildings by grade over their imagery, in its CRS."""
+        from geoseg.reports.plot import plot_record
+
+        with gdal_session():
+            record = Record.open(Path(self))
+            return plot_record(record, reopen_imagery(record), ax)
+
+    def __fspath__(self) -> str:
+        """A result stands for its record wherever a path is taken."""
+        if self.buildings is None:
+            raise InputError("this result has no GeoPackage, as it has neither buildings nor zones")
+        return str(self.buildings)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.buildings or self.report}: {self.counts}>"
+
+    def _repr_html_(self) -> str:
+        return render("summary.html", result=self)
+
 
 @keywords_of(ReportOptions)
 def report(record: PathLike, **keywords: Any) -> Report:
@@ -78,15 +115,17 @@ def report(record: PathLike, **keywords: Any) -> Report:
     """
     options = ReportOptions(**keywords)
     with gdal_session():
-        opened = Record.open(Path(record))
+        opened = Record.open(as_path(record, "the record"))
         files, exported = opened.files, opened.description.exports
-        options.check_grid(opened.grid, str(record))
+        options.check_grid(opened.grid, str(opened.path))
         layers = {*opened.layers, "zones"} if options.zoning else opened.layers
         exports = files.exports(layers, {*exported, *options.formats}).values()
         own = files.exports(opened.layers, exported).values()
         for path in exports:
             if path not in own and path.exists():
-                raise InputError(f"{path} is not an export of {record}, so it is not replaced. Move it away.")
+                raise InputError(
+                    f"{path} is not an export of {opened.path}, so it is not replaced. Move it away."
+                )
         check_outputs([files.page, *exports], file_ids(options.zone_files), overwrite=True)
         imagery = reopen_imagery(opened)
         if opened.description.imagery and not imagery:
@@ -101,6 +140,7 @@ def write_report(
     drafts: ResultFiles,
     files: ResultFiles,
     imagery: Imagery | None,
+    before: Imagery | None = None,
     with_page: bool = True,
 ) -> Report:
     """Bring the record up to date, and write the `drafts` of its derived `files`."""
@@ -117,7 +157,7 @@ def write_report(
     for (layer, _), path in drafts.exports(record.layers, description.exports).items():
         export_layer(record.path, layer, path, styles.grade_colours(record.scheme))
     if with_page:
-        write_damage_page(drafts.page, counted, imagery)
+        write_damage_page(drafts.page, counted, imagery, before)
     return Report(
         **vars(counted.totals),
         buildings=files.record if record.layers else None,
