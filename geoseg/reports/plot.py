@@ -37,7 +37,8 @@ def plot_record(record: Record, imagery: Imagery | None, axes: Axes | None) -> A
         own = outlines[(grades % (len(record.scheme.grades) + 1) == index) & (grades != NO_BUILDING)]
         look: dict[str, Any] = {"color": colour, "label": f"{name} ({len(own):,})", "transform": from_pixels}
         if len(own) and len(outlines) > _MOST_OUTLINES:
-            axes.scatter(*centres_of(own).T, s=2, **look)
+            x, y = centres_of(own).T
+            axes.scatter(x, y, s=2, **look)
         elif len(own):
             rings = map(shapely.get_coordinates, shapely.get_rings(shapely.get_parts(own)))
             axes.add_collection(LineCollection(list(rings), linewidths=1.2, **look))

@@ -189,10 +189,21 @@ def test_an_empty_result_has_valid_empty_layers_and_exports(colour_model):
     write_raster("a.tif", painted(np.zeros((40, 40), int)))
     far = write_polygons("far.gpkg", [(900, 900, 950, 950)])
     result = geoseg.predict("a.tif", model=colour_model, footprints=far, zones=far, export="all")
+    layers = dict(geopandas.list_layers(result.buildings).to_numpy())
+    assert layers == {
+        "buildings": "Polygon",
+        "unmatched": "Polygon",
+        "zones": "MultiPolygon",
+        "layer_styles": None,
+    }
+    assert result.read_zones().assessed.tolist() == [0]
     for layer in "buildings", "unmatched":
-        assert "damage" in geopandas.read_file(result.buildings, layer=layer).query("damage == ''").columns
+        rows = result.read_buildings(layer)
+        assert (
+            rows.empty and rows.crs == 32633 and {"damage", "reviewed", "review_order"} <= set(rows.columns)
+        )
         assert geopandas.read_file(f"a_{layer}.geojson").empty and geopandas.read_file(f"a_{layer}.fgb").empty
-    assert "0</b> of 0 assessed" in result.report.read_text(encoding="utf-8")
+    assert "No building was assessed" in result.report.read_text(encoding="utf-8")
 
 
 def test_every_command_of_the_walkthrough_runs():
