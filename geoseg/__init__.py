@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from geoseg.workflows.info import ModelInfo, RasterInfo, RecordInfo, info
     from geoseg.workflows.predict import Prediction, predict
     from geoseg.workflows.progress import Progress
+    from geoseg.workflows.regrade import Regraded, regrade
     from geoseg.workflows.report import Report, report
     from geoseg.workflows.train import Training, train
     from geoseg.workflows.transfer import transfer
@@ -36,6 +37,7 @@ _NAMES_IN = {
     "workflows.info": ["ModelInfo", "RasterInfo", "RecordInfo", "info"],
     "workflows.predict": ["Prediction", "predict"],
     "workflows.progress": ["Progress"],
+    "workflows.regrade": ["Regraded", "regrade"],
     "workflows.report": ["Report", "report"],
     "workflows.train": ["Training", "train"],
     "workflows.transfer": ["transfer"],
@@ -55,6 +57,7 @@ __all__ = [
     "Progress",
     "RasterInfo",
     "RecordInfo",
+    "Regraded",
     "Report",
     "Scores",
     "Training",
@@ -68,6 +71,7 @@ __all__ = [
     "export",
     "info",
     "predict",
+    "regrade",
     "report",
     "train",
     "transfer",

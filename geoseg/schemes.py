@@ -176,7 +176,7 @@ def built_in_names() -> list[str]:
 def read_scheme(path: Path) -> Scheme:
     try:
         fields = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, RecursionError) as error:
         raise InputError(f"{path}: cannot be read as a UTF-8 TOML class scheme: {error}") from error
     return Scheme.from_dict({"name": path.stem, **fields}, str(path))
 

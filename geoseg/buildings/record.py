@@ -24,7 +24,8 @@ LAYERS = (*BUILDING_LAYERS, "zones")
 UNASSESSED, NO_BUILDING = -1, -2
 # Programs with no booleans leave text.
 IS_REVIEWED = "lower(coalesce(reviewed, 0)) IN ('1', '1.0', 'true', 't', 'yes', 'y')"
-_DESCRIPTION_TABLE = "geoseg_record"
+# With the prefix of extensions, so that programs do not offer it as a layer.
+_DESCRIPTION_TABLE = "gpkgext_geoseg_record"
 
 
 @dataclass(frozen=True)
@@ -207,7 +208,6 @@ def is_edited(package: GeoPackage, layer: str, scheme: Scheme) -> str:
 
 
 def store_description(package: GeoPackage, description: Description) -> None:
-    # Not listed among the contents, so that programs do not offer it as a layer.
     package.database.execute(f"CREATE TABLE IF NOT EXISTS {_DESCRIPTION_TABLE} (description TEXT)")
     package.database.execute(f"DELETE FROM {_DESCRIPTION_TABLE}")
     package.database.execute(f"INSERT INTO {_DESCRIPTION_TABLE} VALUES (?)", [description.to_json()])

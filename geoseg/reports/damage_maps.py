@@ -17,7 +17,7 @@ from geoseg.reports import pictures, styles
 from geoseg.reports.counting import Counted
 from geoseg.reports.map_frame import Frame, Label, Labels, distance_in_words
 from geoseg.reports.pages import svg_path
-from geoseg.reports.totals import is_damaged
+from geoseg.review.estimates import damaged_flags
 from geoseg.schemes import NODATA, NOT_ASSESSED
 from geoseg.vectors.placement import burn
 from geoseg.zones.counts import ZoneCounts
@@ -192,7 +192,8 @@ class DamageMaps:
 
     def _density(self) -> tuple[Marks, ...]:
         cells, owners = np.unique((self._places // _DENSITY_CELL) @ (1, 1j), return_inverse=True)
-        counts = np.bincount(owners, is_damaged(self.counted.record, self.counted.buildings)[self._is_shown])
+        grades = self.counted.buildings.grades[self._is_shown]
+        counts = np.bincount(owners, damaged_flags(self.counted.record.scheme)[grades])
         steps = np.geomspace(1, max(2, counts.max()), len(_DENSITY_COLOURS) + 1)[:-1]
         lows = sorted({int(float(f"{np.ceil(low):.1g}")) for low in steps})
         kinds = [("None", "#9ecae1")]

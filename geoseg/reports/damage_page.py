@@ -16,7 +16,8 @@ from geoseg.reports import pictures, styles
 from geoseg.reports.counting import Counted
 from geoseg.reports.damage_maps import DamageMaps, worst_first
 from geoseg.reports.pages import write_page
-from geoseg.reports.totals import DamageCluster, Totals, is_damaged
+from geoseg.reports.totals import DamageCluster, Totals
+from geoseg.review.estimates import damaged_flags
 from geoseg.schemes import NOT_ASSESSED, meaning_of
 
 _LISTED_ZONES, _ZONES_WITH_ACCURACY, _LEAST_CERTAIN = 60, 12, 4
@@ -42,7 +43,7 @@ class _Photographer:
         record, buildings, centres = self.counted.record, self.counted.buildings, self.counted.centres
         pixel_m = grid.gsd() or 1
         inside = np.abs(centres - middle).max(axis=1) <= cluster.side_m / pixel_m / 2 + 1
-        hit = centres[inside & is_damaged(record, buildings)]
+        hit = centres[inside & damaged_flags(record.scheme)[buildings.grades]]
         middle = (hit.min(axis=0) + hit.max(axis=0)) / 2
         side = np.ptp(hit, axis=0).max() + _CHIP_M / pixel_m
         distances = np.abs(centres - middle).max(axis=1)

@@ -9,8 +9,7 @@ from rasterio import warp
 
 from geoseg.arrays import Array
 from geoseg.buildings.record import NO_BUILDING, UNASSESSED, Buildings, Record
-from geoseg.review.estimates import MIN_SAMPLE, Estimates, Reviews
-from geoseg.review.queue import reached
+from geoseg.review.estimates import MIN_SAMPLE, Estimates, Reviews, damaged_flags
 from geoseg.schemes import NOT_ASSESSED
 from geoseg.zones.counts import ZoneCounts
 
@@ -43,13 +42,13 @@ class Overall:
     @classmethod
     def of(cls, record: Record, buildings: Buildings) -> "Overall":
         (whole,) = count_areas(record, buildings, *_everyone(buildings), 1)
-        is_reached = reached(buildings.review_order, buildings.reviewed)
+        reviews = Reviews.of(record.scheme, buildings)
         sample = ReviewSample(
-            size=int((is_reached & buildings.reviewed).sum()),
-            skipped=int((is_reached & ~buildings.reviewed).sum()),
+            size=int((reviews.reached & buildings.reviewed).sum()),
+            skipped=int((reviews.reached & ~buildings.reviewed).sum()),
             cannot_tell=int((buildings.reviewed & (buildings.grades == UNASSESSED)).sum()),
             needed=MIN_SAMPLE,
-            more_to_halve=_reviews(record, buildings).more_to_halve(),
+            more_to_halve=reviews.more_to_halve(),
         )
         reviewed = int(buildings.reviewed.sum())
         return cls(
@@ -95,7 +94,7 @@ def count_areas(
     counts = [
         ZoneCounts.of(dict(zip(names, row, strict=False)), row[-1], record.scheme) for row in table.tolist()
     ]
-    estimates = _reviews(record, buildings).by_area(areas, members, count) if count else None
+    estimates = Reviews.of(record.scheme, buildings).by_area(areas, members, count) if count else None
     return list(map(_with_estimates, counts, estimates)) if estimates else counts
 
 
@@ -106,15 +105,11 @@ def count_unmatched(record: Record, unmatched: Buildings) -> dict[str, int] | No
     return {grade: count for grade, count in whole.counts.items() if count or grade != NOT_ASSESSED}
 
 
-def is_damaged(record: Record, buildings: Buildings) -> Array:
-    return np.isin(buildings.grades, [n for n, grade in enumerate(record.scheme.grades) if grade.damaged])
-
-
 def worst_clusters(record: Record, buildings: Buildings, centres: Array, zones: Array) -> list[DamageCluster]:
     """The squares, apart from each other, that hold the most damaged buildings. `zones` names each one's."""
     grid, pixel_m = record.grid, record.grid.gsd()
     standing = np.isfinite(centres[:, 0]) & (buildings.grades >= 0)
-    damaged = np.flatnonzero(standing & is_damaged(record, buildings))
+    damaged = np.flatnonzero(standing & damaged_flags(record.scheme)[buildings.grades])
     if not pixel_m or not damaged.size:
         return []
     extent_m = np.ptp(centres[standing], axis=0).max() * pixel_m
@@ -148,12 +143,6 @@ def worst_clusters(record: Record, buildings: Buildings, centres: Array, zones: 
 
 def _everyone(buildings: Buildings) -> tuple[Array, Array]:
     return np.arange(len(buildings)), np.zeros(len(buildings), int)
-
-
-def _reviews(record: Record, buildings: Buildings) -> Reviews:
-    return Reviews(
-        record.scheme, buildings.model_grades, buildings.grades, buildings.reviewed, buildings.review_order
-    )
 
 
 def _with_estimates(counts: ZoneCounts, found: Estimates) -> ZoneCounts:

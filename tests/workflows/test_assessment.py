@@ -189,12 +189,12 @@ def test_an_empty_result_has_valid_empty_layers_and_exports(colour_model):
     write_raster("a.tif", painted(np.zeros((40, 40), int)))
     far = write_polygons("far.gpkg", [(900, 900, 950, 950)])
     result = geoseg.predict("a.tif", model=colour_model, footprints=far, zones=far, export="all")
-    layers = dict(geopandas.list_layers(result.buildings).to_numpy())
+    layers = dict(geopandas.list_layers(result.buildings).fillna("").to_numpy())
     assert layers == {
         "buildings": "Polygon",
         "unmatched": "Polygon",
         "zones": "MultiPolygon",
-        "layer_styles": None,
+        "layer_styles": "",
     }
     assert result.read_zones().assessed.tolist() == [0]
     for layer in "buildings", "unmatched":

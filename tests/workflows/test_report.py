@@ -11,6 +11,7 @@ from urllib.request import urlopen
 
 import geopandas
 import numpy as np
+import pandas
 import pytest
 import shapely
 from PIL import Image, ImageColor
@@ -103,8 +104,8 @@ def test_an_unknown_grade_is_named_and_changes_nothing(mapped):
 
 def test_a_record_rewritten_by_another_program_is_counted(mapped):
     rows = mapped.read_buildings().to_crs(4326)
-    rows.loc[len(rows)] = {"geometry": rows.geometry[0], "damage": "destroyed", "reviewed": True}
-    rows.set_crs(4326, allow_override=True).to_file(mapped.buildings, layer="buildings")
+    added = rows[["geometry"]][:1].assign(damage="destroyed", reviewed=True)
+    pandas.concat([rows, added], ignore_index=True).to_file(mapped.buildings, layer="buildings")
     result = geoseg.report(mapped)
     assert (result.counts["destroyed"], result.zones["west"].assessed, result.reviewed) == (16, 16, 1)
 
@@ -208,7 +209,7 @@ def as_first_format(path):
     dropped = "model_damage", "review_order", "regraded_damage", "unassessed_because"
     edit(
         path,
-        "DROP TABLE geoseg_record",
+        "DROP TABLE gpkgext_geoseg_record",
         "DROP INDEX buildings_queue",
         *(f"ALTER TABLE buildings DROP {field}" for field in dropped),
     )
@@ -235,6 +236,7 @@ def test_the_released_record_opens_whole(shared):
     for name in "town_damage.gpkg", "town_classes.tif":
         shutil.copyfile(shared / "released/f957b09" / name, name)
     before, result = read_buildings("town_damage.gpkg"), geoseg.report("town_damage.gpkg")
+    before["damaged"] = before.damage != "no-damage"  # its reviewer left these as they were
     assert result.read_buildings()[before.columns].to_wkb().equals(before.to_wkb())
     assert (result.reviewed, result.counts["major-damage"], result.zones["Northgate"].damaged) == (5, 5, 15)
 
