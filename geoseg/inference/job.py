@@ -15,8 +15,8 @@ from geoseg.buildings.footprints.scores import ScoreRaster
 from geoseg.inference.plan import Plan
 from geoseg.models.model import Model
 from geoseg.rasters.grid import Grid
-from geoseg.rasters.imagery import ImageFile, Imagery
-from geoseg.rasters.mosaic import Mosaic
+from geoseg.rasters.imagery import Imagery
+from geoseg.rasters.sources import RasterSource
 from geoseg.vectors.placement import outline
 from geoseg.version import __version__
 
@@ -44,8 +44,12 @@ def _identity(value: Any) -> object:
         return None
     if isinstance(value, Model):
         return value.digest, replace(value, name="", weights=None, graph=None, int8=None)
-    if isinstance(value, ImageFile | Mosaic):
-        return value.identity()
+    if isinstance(value, RasterSource):
+        return None
+    if isinstance(value, dict):
+        return [(_identity(key), _identity(item)) for key, item in value.items()]
+    if isinstance(value, tuple):
+        return [_identity(item) for item in value if not isinstance(item, Path)]
     if isinstance(value, np.ndarray):
         return shapely.to_wkb(value).tolist() if value.dtype == object else (value.shape, value.tobytes())
     if is_dataclass(value):

@@ -1,7 +1,10 @@
 """A raster's pixel grid, and its true size on the ground."""
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 from affine import Affine
@@ -10,10 +13,11 @@ from rasterio.crs import CRS
 
 from geoseg.arrays import Array, Box
 from geoseg.errors import InputError
-from geoseg.rasters.sources import GDAL_ERRORS, Dataset, local_files
+from geoseg.rasters.sources import GDAL_ERRORS, Dataset
 
 MAX_PIXELS, MAX_SIDE = 10**12, 4_000_000
 NOWHERE = Box(0, 0, 0, 0)
+SAME_PLACE_PIXELS = 0.02
 _NEAR_PIXELS = 256
 _EARTH_CENTRED = "EPSG:4978"
 
@@ -130,15 +134,54 @@ class Grid:
         return right - origin, below - origin
 
 
+@dataclass(frozen=True, eq=False)
+class CellFlags:
+    """A flag for each cell of `cell` pixels, in a raster of `shape` pixels.
+
+    Its methods take a box of that raster or of an overview, with the `shape` of whichever it is.
+    """
+
+    flags: Array
+    cell: tuple[int, int]
+    shape: tuple[int, int]
+
+    def over(self, box: Box, shape: tuple[int, int]) -> Array:
+        """Each pixel's flag."""
+        rows, columns = self._cell_of(np.arange(box.top, box.bottom), np.arange(box.left, box.right), shape)
+        return np.asarray(self.flags[rows[0] : rows[-1] + 1, columns][rows - rows[0]])
+
+    def any_in(self, box: Box, shape: tuple[int, int]) -> bool:
+        return bool(self._under(box, shape).any())
+
+    def all_in(self, box: Box, shape: tuple[int, int]) -> bool:
+        return bool(self._under(box, shape).all())
+
+    def _under(self, box: Box, shape: tuple[int, int]) -> Array:
+        top, left = self._cell_of(box.top, box.left, shape)
+        bottom, right = self._cell_of(box.bottom - 1, box.right - 1, shape)
+        return self.flags[top : bottom + 1, left : right + 1]
+
+    def _cell_of(self, row: Any, column: Any, shape: tuple[int, int]) -> tuple[Any, Any]:
+        return (
+            (2 * row + 1) * self.shape[0] // (2 * shape[0] * self.cell[0]),
+            (2 * column + 1) * self.shape[1] // (2 * shape[1] * self.cell[1]),
+        )
+
+
 def _crs_beside(dataset: Dataset) -> CRS | None:
     """A world file's CRS usually comes in a .prj file, which GDAL does not look for."""
-    files = local_files(dataset)
-    if not files or not (path := files[0].with_suffix(".prj")).is_file():
+    if not dataset.files:
+        return None
+    name = dataset.files[0].rpartition(".")[0] + ".prj"
+    if name.startswith("/vsi"):
+        with suppress(ValueError):
+            return CRS.from_user_input(name)
+    if not Path(name).is_file():
         return None
     try:
-        return CRS.from_wkt(path.read_text(encoding="utf-8-sig"))
+        return CRS.from_wkt(Path(name).read_text(encoding="utf-8-sig"))
     except ValueError as error:
-        raise InputError(f"{path}: is not a CRS in WKT: {error}") from error
+        raise InputError(f"{name}: is not a CRS in WKT: {error}") from error
 
 
 def _apply(transform: Affine, points: Array) -> Array:
@@ -189,18 +232,43 @@ def require_pixel_size(grid: Grid, name: str) -> tuple[float, float]:
     raise InputError(f"{name}: its scale is unknown, as {reason}. {remedy}")
 
 
-def corners_on(grid: Grid, box: Box, other: Grid) -> Array:
-    """The corners of `box` of `grid`, as (column, row) of `other`. NaN where its CRS does not reach."""
+def corners_on(grid: Grid, box: Box, other: Grid, per_edge: int = 1) -> Array:
+    """The corners of `box` of `grid`, as (column, row) of `other`. NaN where its CRS does not reach.
+
+    Edges bend in another CRS, which more points `per_edge` follow.
+    """
     corners = np.array(
         [(box.left, box.top), (box.right, box.top), (box.right, box.bottom), (box.left, box.bottom)]
     )
-    points = grid.to_crs_coordinates(corners)
+    ring = np.linspace(corners, np.roll(corners, -1, axis=0), per_edge, endpoint=False, axis=1).reshape(-1, 2)
+    return points_on(grid, ring, other)
+
+
+def points_on(grid: Grid, points: Array, other: Grid) -> Array:
+    """From (column, row) of `grid` to those of `other`. Nearly whole numbers become whole."""
+    places = grid.to_crs_coordinates(points)
     if grid.crs != other.crs:
         try:
-            points = np.array(warp.transform(grid.crs, other.crs, *points.T)).T
+            places = np.array(warp.transform(grid.crs, other.crs, *places.T)).T
         except GDAL_ERRORS:
-            return np.full(corners.shape, np.nan)
-    return other.to_pixel_coordinates(points)
+            return np.full(points.shape, np.nan)
+    with np.errstate(invalid="ignore"):
+        found = other.to_pixel_coordinates(places)
+        return np.where(np.abs(found - found.round()) < SAME_PLACE_PIXELS, found.round(), found)
+
+
+def extent_on(grid: Grid, other: Grid, margin: int = 0) -> Box:
+    """The box of `other` that `grid` reaches into, or NOWHERE."""
+    return box_around(corners_on(grid, grid.box, other, per_edge=8), other.box, margin)
+
+
+def pixels_across(grid: Grid, other: Grid) -> float:
+    """How many pixels of `other` the central pixel of `grid` spans, along its shorter side."""
+    step = 100
+    centre, right, below = points_on(
+        grid, np.add([(0, 0), (step, 0), (0, step)], (grid.width / 2, grid.height / 2)), other
+    )
+    return min(math.dist(centre, right), math.dist(centre, below)) / step
 
 
 def box_around(points: Array, within: Box, margin: int = 0) -> Box:

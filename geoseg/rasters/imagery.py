@@ -4,23 +4,44 @@ import math
 import os
 import threading
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, nullcontext, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 from rasterio.enums import ColorInterp
+from rasterio.errors import RasterioError
 
 from geoseg.arrays import Array, Box
 from geoseg.errors import InputError
-from geoseg.rasters.bands import RGB, Validity, choose_bands, has_mask_band, sample_boxes, sample_overview
+from geoseg.rasters.bands import RGB, SAMPLES_PER_SIDE, choose_bands, is_tiled, sample_boxes, sample_level
 from geoseg.rasters.grid import Grid, usable_grid
 from geoseg.rasters.sources import VERSION_TAG, Dataset, RasterSource, check_whole, local_files
+from geoseg.rasters.stretch import Stretch, ground_stretch
+from geoseg.rasters.validity import Validity, has_mask_band
 
-_STRETCH_PERCENTILES = (0.1, 99.9)
-_SMALL_READ, _FEW_CORES = 2**20, (os.cpu_count() or 1) <= 4
+Result = TypeVar("Result")
+
+_SMALL_READ = 2**20
+_FEW_CORES = (os.cpu_count() or 1) <= 4
+
+
+class Stamp(NamedTuple):
+    """What changes when a file is written to."""
+
+    size: int
+    time_ns: int
+
+    @classmethod
+    def of(cls, path: Path) -> "Stamp | None":
+        try:
+            status = path.stat()
+        except OSError:
+            return None
+        return cls(status.st_size, status.st_mtime_ns)
 
 
 @dataclass(frozen=True)
@@ -31,6 +52,10 @@ class Level:
     height: int
     width: int
 
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.height, self.width
+
 
 class Imagery(Protocol):
     """One raster, or a mosaic of several."""
@@ -38,7 +63,7 @@ class Imagery(Protocol):
     @property
     def source(self) -> RasterSource: ...
     @property
-    def files(self) -> tuple[Path, ...]: ...
+    def members(self) -> tuple["ImageFile", ...]: ...
     @property
     def grid(self) -> Grid: ...
     @property
@@ -46,10 +71,8 @@ class Imagery(Protocol):
     @property
     def channels(self) -> int: ...
     @property
-    def stretch(self) -> tuple[float, float] | None: ...
+    def stretch(self) -> Stretch | None: ...
     def reader(self) -> "ImageryReader": ...
-    def identity(self) -> object:
-        """Its `repr` changes when the pixels, or the way they are read, may have."""
 
 
 class ImageryReader(Protocol):
@@ -62,43 +85,74 @@ class ImageryReader(Protocol):
         """uint8 pixels, and where they hold data (None if everywhere)."""
 
     def read_valid(self, box: Box) -> Array | None: ...
+    def members_on(self, target: Grid) -> Iterator["ImageFileReader"]:
+        """The readers of the files that may lie on `target`, the topmost first."""
+
     def close(self) -> None: ...
 
 
 @dataclass(frozen=True, eq=False)
 class ImageFile:
-    """How to read one raster. It holds no open file, so it can be sent to another process."""
+    """How to read one raster. It holds no open file, so it can be sent to another process.
+
+    `layout` is the same for rasters that hold the same kinds of bands. `stamps` are its files' when it
+    was opened, and `glimpse` is a few pixels of a raster that has none, such as a URL.
+    """
 
     source: RasterSource
     files: tuple[Path, ...]
+    stamps: dict[Path, Stamp | None]
     grid: Grid
     levels: tuple[Level, ...]
     tiled: bool
-    bands: tuple[int, ...]
+    dtype: str
+    layout: tuple[str, ...]
     channels: int
     validity: Validity
     palette: Array | None
     date: str | None
-    stretch: tuple[float, float] | None = None
+    stretch: Stretch | None = None
+    glimpse: bytes = b""
+
+    @property
+    def bands(self) -> tuple[int, ...]:
+        return self.validity.bands
+
+    @property
+    def members(self) -> tuple["ImageFile", ...]:
+        return (self,)
 
     def reader(self) -> "ImageFileReader":
         return ImageFileReader(self)
 
-    def identity(self) -> object:
-        stamps = [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in self.files]
-        if not stamps:
-            # A server's dates are out of reach, so some of its pixels stand in.
-            spots = [
-                Box(0, 0, 32, 32),
-                *(self.grid.box.grown(-min(self.grid.box.shape) // n) for n in (2, 4, 8)),
-            ]
-            with closing(self.reader()) as reader:
-                boxes = (
-                    Box(top, left, top + 32, left + 32).overlap(self.grid.box) for top, left, _, _ in spots
-                )
-                sample = [reader.read(box)[0].tobytes() for box in boxes if box]
-            return str(self.source), self.grid, self.bands, self.stretch, sample
-        return stamps, self.grid, self.bands, self.stretch
+    def check_unchanged(self) -> None:
+        """Refuse a raster that has been written to since it was opened."""
+        has_changed = any(Stamp.of(path) != stamp for path, stamp in self.stamps.items())
+        if self.glimpse:
+            self.source.forget()
+            has_changed = _glimpse(self) != self.glimpse
+        if has_changed:
+            raise InputError(
+                f"{self.source}: changed while it was being read. Run again once it is complete."
+            )
+
+    def samples(self, per_side: int = SAMPLES_PER_SIDE) -> list[Array]:
+        """Stored values from all over the raster, as `ground_stretch` takes them."""
+        with closing(self.reader()) as reader:
+
+            def sample(box: Box, level: Level) -> Array:
+                values, valid = reader.read_stored(box, level.overview)
+                with np.errstate(over="ignore"):
+                    return np.where(True if valid is None else valid, values.astype(np.float32), np.nan)
+
+            level = sample_level(self.levels)
+            samples = [sample(box, level) for box in sample_boxes(level.shape, per_side)]
+            if any(np.isfinite(values).any() for values in samples):
+                return samples
+            # They can all miss a thin strip of data.
+            boxes = Box(0, 0, *level.shape).tiles(1024, 1024)
+            tiles = (sample(box, level) for box in boxes if self.validity.touches(box, level.shape))
+            return [next((values for values in tiles if np.isfinite(values).any()), samples[0])]
 
     def to_bytes(self, values: Array) -> Array:
         """Stored values as uint8, one plane per model input."""
@@ -123,44 +177,61 @@ def open_image(
 
     `bands`, `gsd`, `nodata` and `crs` take the place of what the file says.
     """
-    with source.opened() as dataset, ExitStack() as stack:
-        if VERSION_TAG in dataset.tags():
-            raise InputError(f"{source}: is one of geoseg's own outputs, not imagery")
-        grid = usable_grid(dataset, str(source), gsd, crs)
-        check_whole(source, dataset)
-        chosen = choose_bands(dataset, str(source), wanted, bands)
-        dtype = dataset.dtypes[chosen[0] - 1]
-        if dtype.startswith("complex"):
-            raise InputError(f"{source}: holds complex numbers, not a picture")
-        overviews = [stack.enter_context(source.open(level)) for level in range(len(dataset.overviews(1)))]
-        palette = _palette(dataset, chosen, wanted)
-        # Overviews that lost the mask, or that may have averaged palette indexes, would mislead.
-        if palette is not None or any(has_mask_band(o) != has_mask_band(dataset) for o in overviews):
-            overviews = []
-        level = sample_overview(dataset) if overviews else None
-        sample = dataset if level is None else overviews[level]
-        imagery = ImageFile(
-            source=source,
-            files=local_files(dataset),
-            grid=grid,
-            levels=(Level(None, *dataset.shape), *(Level(n, *o.shape) for n, o in enumerate(overviews))),
-            tiled=dataset.block_shapes[0][1] < dataset.width,
-            bands=tuple(chosen),
-            channels=len(wanted),
-            validity=Validity.of(dataset, sample, chosen, nodata),
-            palette=palette,
-            date=_date(dataset),
-        )
-        if dtype == "uint8" or palette is not None:
-            return imagery
-        return replace(imagery, stretch=_stretch(imagery, sample))
+
+    def inspect() -> ImageFile:
+        with source.opened() as dataset, ExitStack() as stack:
+            if VERSION_TAG in dataset.tags():
+                raise InputError(f"{source}: is one of geoseg's own outputs, not imagery")
+            files = () if source.is_remote else local_files(dataset)
+            # QGIS writes a .aux.xml on merely showing a raster. What matters in it is in other fields.
+            stamps = {path.absolute(): Stamp.of(path) for path in files if not path.name.endswith(".aux.xml")}
+            grid = usable_grid(dataset, str(source), gsd, crs)
+            check_whole(source, dataset)
+            chosen = choose_bands(dataset, str(source), wanted, bands)
+            dtype = dataset.dtypes[chosen[0] - 1]
+            if dtype.startswith("complex"):
+                raise InputError(f"{source}: holds complex numbers, not a picture")
+            overviews = [stack.enter_context(source.open(n)) for n in range(len(dataset.overviews(1)))]
+            palette = _palette(dataset, chosen, wanted)
+            # Overviews that lost the mask, or that may have averaged palette indexes, would mislead.
+            if palette is not None or any(has_mask_band(o) != has_mask_band(dataset) for o in overviews):
+                overviews = []
+            return ImageFile(
+                source=source,
+                files=files,
+                stamps=stamps,
+                grid=grid,
+                levels=(Level(None, *dataset.shape), *(Level(n, *o.shape) for n, o in enumerate(overviews))),
+                tiled=is_tiled(dataset),
+                dtype=dtype,
+                layout=(dtype, *(tag.name for tag in dataset.colorinterp), *map(str, dataset.descriptions)),
+                channels=len(wanted),
+                validity=Validity.of([dataset, *overviews], chosen, nodata, grid.gsd()),
+                palette=palette,
+                # GDAL would ask a server for the date in two dozen kinds of sidecar.
+                date=_date(stack.enter_context(source.open_alone()) if source.is_on_network else dataset),
+            )
+
+    source.forget()
+    image = source.attempt(inspect)
+    if not image.stamps:
+        image = replace(image, glimpse=_glimpse(image))
+    if image.dtype != "uint8" and image.palette is None:
+        image = replace(image, stretch=ground_stretch(image.samples()))
+    return image
+
+
+def _glimpse(image: ImageFile) -> bytes:
+    """A server's dates are out of reach, so some of its pixels stand in."""
+    with closing(image.reader()) as reader:
+        return b"".join(reader.read_stored(box)[0].tobytes() for box in sample_boxes(image.grid.box.shape, 2))
 
 
 def _date(dataset: Dataset) -> str | None:
     tags = {key.upper(): value for key, value in (dataset.tags() | dataset.tags(ns="IMAGERY")).items()}
     for key in "ACQUISITIONDATETIME", "ACQUISITION_TIME", "EXIF_DATETIMEORIGINAL", "TIFFTAG_DATETIME":
         if day := str(tags.get(key, "")).strip()[:10].replace(":", "-"):
-            return day + " (when the file was made)" * key.startswith("TIFF")
+            return f"{day} (when the file was made)" if key == "TIFFTAG_DATETIME" else day
     return None
 
 
@@ -173,32 +244,6 @@ def _palette(dataset: Dataset, bands: Sequence[int], wanted: Sequence[str]) -> A
     return palette
 
 
-def _read(imagery: ImageFile, dataset: Dataset, box: Box) -> tuple[Array, Array | None]:
-    values = dataset.read(imagery.bands, window=box.ranges)
-    return values, imagery.validity.read(dataset, box, values)
-
-
-def _stretch(imagery: ImageFile, sample: Dataset) -> tuple[float, float]:
-    """The stored values that become 0 and 255: one range for all bands, which keeps the colours."""
-
-    def valid_values(box: Box) -> Array:
-        values, valid = _read(imagery, sample, box)
-        values = values.ravel() if valid is None else values[:, valid].ravel()
-        return values[np.isfinite(values)]
-
-    values = np.concatenate([valid_values(box) for box in sample_boxes(sample)])
-    if not values.size:
-        # The patches can all miss a thin strip of data.
-        blocks = imagery.validity.blocks if sample.shape == imagery.grid.box.shape else None
-        boxes = Box(0, 0, *sample.shape).tiles(2048, 2048)
-        tiles = (valid_values(box) for box in boxes if blocks is None or blocks.touches(box))
-        values = next((found for found in tiles if found.size), np.zeros(1))
-    if values.min() >= 0 and 32 < values.max() <= 255:
-        return 0.0, 255.0  # 8-bit imagery kept in a wider type
-    low, high = np.percentile(values, _STRETCH_PERCENTILES).tolist()
-    return low, high if high > low else low + max(1.0, abs(low))
-
-
 class ImageFileReader:
     """Reads `imagery` from any thread, reusing open files and what GDAL has decoded in them."""
 
@@ -208,38 +253,56 @@ class ImageFileReader:
         self._turn = threading.Lock()
 
     def touches(self, box: Box) -> bool:
-        blocks = self.imagery.validity.blocks
-        return blocks is None or blocks.touches(box)
+        return self.imagery.validity.touches(box, self.imagery.grid.box.shape)
+
+    def members_on(self, target: Grid) -> Iterator["ImageFileReader"]:
+        yield self
 
     def read(self, box: Box, overview: int | None = None) -> tuple[Array, Array | None]:
-        with self._dataset(box, overview) as dataset:
-            values, valid = _read(self.imagery, dataset, box)
+        values, valid = self.read_stored(box, overview)
         return self.imagery.to_bytes(values), valid
 
+    def read_stored(self, box: Box, overview: int | None = None) -> tuple[Array, Array | None]:
+        def read(dataset: Dataset) -> tuple[Array, Array | None]:
+            values = dataset.read(self.imagery.bands, window=box.ranges)
+            return values, self.imagery.validity.read(dataset, box, values)
+
+        return self._with_dataset(read, box, overview)
+
     def read_valid(self, box: Box) -> Array | None:
-        if self.imagery.validity.is_complete:
+        validity = self.imagery.validity
+        if validity.is_complete:
             return None
-        with self._dataset(box, None) as dataset:
-            if self.imagery.validity.needs_values:
-                return _read(self.imagery, dataset, box)[1]
-            return self.imagery.validity.read(dataset, box, None)
+        if validity.needs_values:
+            return self.read_stored(box)[1]
+        return self._with_dataset(partial(validity.read, box=box, values=None), box, None)
 
     def close(self) -> None:
-        for datasets in self._idle.values():
-            while datasets:
-                datasets.pop().close()
+        for datasets in list(self._idle.values()):
+            with suppress(IndexError):
+                while True:
+                    datasets.pop().close()
 
-    @contextmanager
-    def _dataset(self, box: Box, overview: int | None) -> Iterator[Dataset]:
-        # Neighbours need the same strips, and small ones the same tiles. One handle decodes those once,
-        # which is worth taking turns unless there are cores to spare.
-        is_shared = not self.imagery.tiled or (math.prod(box.shape) < _SMALL_READ and _FEW_CORES)
-        with self._turn if is_shared else nullcontext(), self.imagery.source.reading():
+    def _with_dataset(self, use: Callable[[Dataset], Result], box: Box, overview: int | None) -> Result:
+        image = self.imagery
+
+        def work() -> Result:
             try:
                 dataset = self._idle[overview].pop()
             except IndexError:
-                dataset = self.imagery.source.open(overview)
+                dataset = image.source.open(overview)
             try:
-                yield dataset
-            finally:
-                self._idle[overview].append(dataset)
+                if image.validity.mask_band and not has_mask_band(dataset):
+                    raise RasterioError("its mask can no longer be found")
+                result = use(dataset)
+            except BaseException:
+                dataset.close()  # it may remember half a tile
+                raise
+            self._idle[overview].append(dataset)
+            return result
+
+        # Neighbours need the same strips, and small ones the same tiles. One handle decodes those once,
+        # which is worth taking turns unless there are cores to spare.
+        is_shared = not image.tiled or (math.prod(box.shape) < _SMALL_READ and _FEW_CORES)
+        with self._turn if is_shared else nullcontext():
+            return image.source.attempt(work)

@@ -11,10 +11,10 @@ from rasterio.vrt import WarpedVRT
 
 from geoseg.arrays import Array, Box
 from geoseg.errors import InputError
-from geoseg.rasters.bands import has_mask_band
 from geoseg.rasters.class_maps import stored_scheme
 from geoseg.rasters.grid import Grid, box_around, corners_on, usable_grid
 from geoseg.rasters.sources import Dataset, RasterSource
+from geoseg.rasters.validity import has_mask_band
 from geoseg.schemes import NODATA, Scheme
 
 # Colours are told from class ids by this bit above their 24.

@@ -1,36 +1,38 @@
 """Several rasters read as one."""
 
-from collections.abc import Sequence
-from contextlib import closing
+import math
+import threading
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
-from rasterio import warp
-from rasterio.enums import Resampling
 
 from geoseg.arrays import Array, Box
 from geoseg.errors import InputError
+from geoseg.rasters.bands import SAMPLES_PER_SIDE
 from geoseg.rasters.grid import (
     NOWHERE,
     Grid,
     box_around,
     corners_on,
+    extent_on,
     require_pixel_size,
     require_place_on_earth,
     within_limits,
 )
 from geoseg.rasters.imagery import ImageFile, ImageFileReader, Level
+from geoseg.rasters.resample import read_resampled, valid_on
 from geoseg.rasters.sources import RasterSource
+from geoseg.rasters.stretch import Stretch, ground_stretch
 
-_SAME_PLACE_PIXELS = 0.02
 _ANYWHERE = Box(-(2**40), -(2**40), 2**40, 2**40)
+_OPEN_MEMBERS, _SAMPLED_MEMBERS = 12, 400
 
 
 @dataclass(frozen=True, eq=False)
 class Mosaic:
-    """The finest member's pixels, extended over all. Where members overlap, the first with data wins."""
+    """The members' pixels on `grid`. Where members overlap, the first with data wins."""
 
     members: tuple[ImageFile, ...]
     grid: Grid
@@ -38,102 +40,105 @@ class Mosaic:
 
     @classmethod
     def of(cls, members: Sequence[ImageFile]) -> "Mosaic":
+        """On the finest member's pixels, extended over all."""
         for member in members:
             require_place_on_earth(member.grid, str(member.source), "join a mosaic")
             require_pixel_size(member.grid, str(member.source))
         finest = min((member.grid for member in members), key=lambda grid: float(f"{grid.gsd():.2g}"))
         corners = np.concatenate([corners_on(member.grid, member.grid.box, finest) for member in members])
-        box = box_around(_snapped(corners), _ANYWHERE)
+        box = box_around(corners, _ANYWHERE)
         if box == NOWHERE:
             raise InputError("--mosaic: the rasters lie too far apart to share a CRS")
-        # One stretch for all, or the same ground would look different in each.
-        if stretches := [member.stretch for member in members if member.stretch]:
-            common = min(low for low, _ in stretches), max(high for _, high in stretches)
-            members = [replace(member, stretch=common if member.stretch else None) for member in members]
-        return cls(tuple(members), within_limits(finest.part(box), "--mosaic"))
-
-    @property
-    def files(self) -> tuple[Path, ...]:
-        return tuple(path for member in self.members for path in member.files)
+        return cls(stretched_alike(members), within_limits(finest.part(box), "--mosaic"))
 
     @property
     def levels(self) -> tuple[Level, ...]:
-        return (Level(None, *self.grid.box.shape),)
+        """Halved as often as every member has an overview."""
+        halvings = range(min(len(member.levels) for member in self.members))
+        shapes = ((math.ceil(size / 2**count) for size in self.grid.box.shape) for count in halvings)
+        return tuple(Level(count - 1 if count else None, *shape) for count, shape in enumerate(shapes))
 
     @property
     def channels(self) -> int:
         return self.members[0].channels
 
     @property
-    def stretch(self) -> tuple[float, float] | None:
+    def stretch(self) -> Stretch | None:
         return next((member.stretch for member in self.members if member.stretch), None)
 
     @cached_property
-    def extents(self) -> list[Box]:
-        corners = (corners_on(member.grid, member.grid.box, self.grid) for member in self.members)
-        return [box_around(_snapped(points), self.grid.box) for points in corners]
+    def extents(self) -> Array:
+        """A row for each member: its box of the grid."""
+        return np.array([extent_on(member.grid, self.grid) for member in self.members])
 
     def reader(self) -> "MosaicReader":
         return MosaicReader(self)
 
-    def identity(self) -> object:
-        return [member.identity() for member in self.members]
+
+def stretched_alike(images: Sequence[ImageFile]) -> tuple[ImageFile, ...]:
+    """Those of one kind get one stretch, or the same ground would look different in each."""
+
+    def kind(image: ImageFile) -> tuple[str, int] | None:
+        return (image.dtype, len(image.bands)) if image.stretch else None
+
+    stretches = {}
+    for key in {kind(image) for image in images} - {None}:
+        alike = [image for image in images if kind(image) == key]
+        stretches[key] = alike[0].stretch if len(alike) == 1 else _common_stretch(alike)
+    return tuple(replace(image, stretch=stretches.get(kind(image), image.stretch)) for image in images)
 
 
-@dataclass(frozen=True)
+def _common_stretch(images: Sequence[ImageFile]) -> Stretch:
+    images = images[:: math.ceil(len(images) / _SAMPLED_MEMBERS)]
+    sizes = np.array([math.prod(image.grid.box.shape) for image in images])
+    per_side = np.ceil(SAMPLES_PER_SIDE * np.sqrt(sizes / sizes.sum())).astype(int).tolist()
+    return ground_stretch(
+        sample for image, count in zip(images, per_side, strict=True) for sample in image.samples(count)
+    )
+
+
 class MosaicReader:
-    """It keeps no file open, since there may be thousands."""
+    """It keeps only the last few files open, since there may be thousands."""
 
-    imagery: Mosaic
+    def __init__(self, imagery: Mosaic) -> None:
+        self.imagery = imagery
+        self._open: dict[ImageFile, ImageFileReader] = {}
+        self._turn = threading.Lock()
 
     def touches(self, box: Box) -> bool:
-        return any(box.overlap(extent) for extent in self.imagery.extents)
+        return bool(self._members_in(box))
+
+    def members_on(self, target: Grid) -> Iterator[ImageFileReader]:
+        return map(self._reader_of, self._members_in(extent_on(target, self.imagery.grid)))
 
     def read(self, box: Box, overview: int | None = None) -> tuple[Array, Array | None]:
-        pixels, filled = np.zeros((self.imagery.channels, *box.shape), np.uint8), np.zeros(box.shape, bool)
-        for member, extent in zip(self.imagery.members, self.imagery.extents, strict=True):
-            if (part := box.overlap(extent)) and not filled[part.within(box)].all():
-                values, valid = _read_onto(member, self.imagery.grid.part(part))
-                np.copyto(pixels[part.within(box)], values, where=valid & ~filled[part.within(box)])
-                filled[part.within(box)] |= valid
-        return pixels, None if filled.all() else filled
+        level = next(level for level in self.imagery.levels if level.overview == overview)
+        pixels, coverage = read_resampled(self, self.imagery.grid.resized(*level.shape), box)
+        return pixels, None if coverage is None else coverage >= 0.5
 
     def read_valid(self, box: Box) -> Array | None:
-        return self.read(box)[1]
+        valid = np.zeros(box.shape, bool)
+        for reader in map(self._reader_of, self._members_in(box)):
+            part = extent_on(reader.imagery.grid, self.imagery.grid).overlap(box)
+            assert part is not None
+            if not valid[part.within(box)].all():
+                valid[part.within(box)] |= valid_on(reader, self.imagery.grid.part(part))
+        return None if valid.all() else valid
 
     def close(self) -> None:
-        pass
+        with self._turn:
+            while self._open:
+                self._open.popitem()[1].close()
 
+    def _members_in(self, box: Box) -> list[ImageFile]:
+        top, left, bottom, right = self.imagery.extents.T
+        overlaps = (top < box.bottom) & (bottom > box.top) & (left < box.right) & (right > box.left)
+        return [self.imagery.members[index] for index in np.flatnonzero(overlaps)]
 
-def _snapped(points: Array) -> Array:
-    return np.where(np.abs(points - points.round()) < _SAME_PLACE_PIXELS, points.round(), points)
-
-
-def _read_onto(member: ImageFile, target: Grid) -> tuple[Array, Array]:
-    corners = _snapped(corners_on(target, target.box, member.grid))
-    exact = box_around(corners, member.grid.box)
-    aligned = np.array_equal(
-        corners, np.add(corners_on(target, target.box, target).round(), (exact.left, exact.top))
-    )
-    box = exact if aligned else box_around(corners, member.grid.box, margin=2)
-    if box == NOWHERE:
-        return np.zeros((member.channels, *target.box.shape), np.uint8), np.zeros(target.box.shape, bool)
-    with closing(ImageFileReader(member)) as reader:
-        pixels, valid = reader.read(box)
-    valid = np.ones(box.shape, bool) if valid is None else valid
-    if aligned:
-        return pixels, valid
-    # Weighted by validity, so that missing pixels do not darken their neighbours.
-    planes, warped = (
-        np.concatenate([pixels * valid, valid[None]], dtype=np.float32),
-        np.zeros((member.channels + 1, *target.box.shape), np.float32),
-    )
-    source = member.grid.part(box)
-    places = {
-        "src_transform": source.transform,
-        "src_crs": source.crs,
-        "dst_transform": target.transform,
-        "dst_crs": target.crs,
-    }
-    warp.reproject(planes, warped, resampling=Resampling.bilinear, **places)
-    return (warped[:-1] / warped[-1].clip(1e-6) + 0.5).clip(0, 255).astype(np.uint8), warped[-1] >= 0.5
+    def _reader_of(self, member: ImageFile) -> ImageFileReader:
+        with self._turn:
+            reader = self._open.pop(member) if member in self._open else member.reader()
+            self._open[member] = reader
+            if len(self._open) > _OPEN_MEMBERS:
+                self._open.pop(next(iter(self._open))).close()
+        return reader

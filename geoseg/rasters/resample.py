@@ -1,18 +1,29 @@
-"""Reading imagery at another ground resolution.
+"""Reading imagery at another ground resolution, or on another grid.
 
-GDAL's resampling is not used because it weights colours by whatever is tagged as alpha, and
+GDAL does not change the resolution, because it weights colours by whatever is tagged as alpha, and
 treats nodata band by band.
 """
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from rasterio import warp
+from rasterio.enums import Resampling
 
 from geoseg.arrays import Array, Box
 from geoseg.errors import InputError
-from geoseg.rasters.grid import Grid, require_pixel_size
-from geoseg.rasters.imagery import ImageryReader, Level
+from geoseg.rasters.grid import (
+    NOWHERE,
+    SAME_PLACE_PIXELS,
+    Grid,
+    box_around,
+    corners_on,
+    extent_on,
+    pixels_across,
+    require_pixel_size,
+)
+from geoseg.rasters.imagery import ImageFileReader, ImageryReader, Level
 
 MAX_COARSENESS = 4
 # Imagery this close to the model's resolution is read as it is, since resampling would only blur it.
@@ -20,6 +31,8 @@ NATIVE_TOLERANCE = 0.07
 # A source pixel that straddles two target pixels blurs them, so an overview must be this much finer.
 _OVERVIEW_HEADROOM = 1.5
 _CHUNK_PIXELS, _MOST_CHUNK_PIXELS, _TILE_ROWS = 2**21, 2**24, 512
+_COMPLETE_BUT, _MOVED_ONLY = 1e-3, 1e-4
+_ANY_CRS = "EPSG:3857"
 
 
 def grid_at(grid: Grid, gsd: float | None, name: str) -> Grid:
@@ -40,19 +53,176 @@ def grid_at(grid: Grid, gsd: float | None, name: str) -> Grid:
 
 
 def read_resampled(reader: ImageryReader, grid: Grid, box: Box) -> tuple[Array, Array | None]:
-    """Read `box` of `grid`, which covers the imagery's extent in another number of pixels.
+    """Read `box` of `grid`, which covers the imagery's extent in any number of pixels.
 
     Returns uint8 pixels and the share of each that has data, or None if all are complete.
     Finer imagery is area-averaged and coarser imagery interpolated, from valid pixels only.
     """
-    if grid.box == reader.imagery.grid.box:
+    if isinstance(reader, ImageFileReader):
+        return _read_scaled(reader, grid.box.shape, box)
+    pixels, covered = (
+        np.zeros((reader.imagery.channels, *box.shape), np.uint8),
+        np.zeros(box.shape, np.float32),
+    )
+    for member in reader.members_on(grid.part(box)):
+        part = extent_on(member.imagery.grid, grid).overlap(box)
+        if part is None:
+            continue
+        room = 1 - covered[part.within(box)]
+        if not (room > _COMPLETE_BUT).any():
+            continue
+        values, coverage = _read_placed(member, grid.part(part))
+        share = room if coverage is None else np.minimum(room, coverage, dtype=np.float32).clip(0)
+        canvas = pixels[part.within(box)]
+        np.copyto(canvas, values, where=room == 1)
+        # Where two files share a pixel, each counts for the part that it covers.
+        seam = (room < 1) & (share > 0)
+        weight = share[seam] / (share[seam] + 1 - room[seam])
+        canvas[:, seam] = _rounded(values[:, seam] * weight + canvas[:, seam] * (1 - weight))
+        covered[part.within(box)] += share
+    return pixels, None if covered.min() >= 1 - _COMPLETE_BUT else covered
+
+
+def valid_on(reader: ImageFileReader, target: Grid) -> Array | bool:
+    """Where a file has data on `target`. On its own pixels, that may need no decoding."""
+    box = _same_pixels(target, reader.imagery.grid)
+    coverage = reader.read_valid(box) if box else _read_placed(reader, target)[1]
+    return True if coverage is None else coverage >= 0.5
+
+
+def fill_missing(pixels: Array, valid: Array) -> Array:
+    """Mirror the picture into its missing parts. Any flat fill would sway how a network sees the rest."""
+    if valid.all():
+        return pixels
+    # Across the border rather than along it, which would smear its few pixels.
+    if np.count_nonzero(valid[1:] != valid[:-1]) > np.count_nonzero(valid[:, 1:] != valid[:, :-1]):
+        return np.ascontiguousarray(_mirror_rows(pixels.swapaxes(1, 2), valid.T).swapaxes(1, 2))
+    return _mirror_rows(pixels, valid)
+
+
+def _mirror_rows(pixels: Array, valid: Array) -> Array:
+    has_data = np.asarray(valid.any(axis=1))
+    rows = np.flatnonzero(has_data & ~valid.all(axis=1))
+    filled = pixels.copy()
+    sources = rows[:, None] * valid.shape[1] + _mirror_positions(valid[rows])
+    filled[:, rows] = filled.reshape(len(pixels), -1).take(sources, axis=1)
+    return np.asarray(filled.take(_mirror_positions(has_data[None])[0], axis=1))
+
+
+def _mirror_positions(valid: Array) -> Array:
+    """Along each row: the valid position to show at each, mirrored to and fro in the nearest run."""
+    size = valid.shape[1]
+    here = np.arange(size, dtype=np.int32)
+
+    def last(flags: Array, otherwise: int) -> Array:
+        return np.maximum.accumulate(np.where(flags, here, np.int32(otherwise)), axis=1)
+
+    def following(flags: Array, otherwise: int) -> Array:
+        return np.minimum.accumulate(np.where(flags, here, np.int32(otherwise))[:, ::-1], axis=1)[:, ::-1]
+
+    before, after = last(valid, -size), following(valid, 2 * size)
+    nearest = np.where(here - before <= after - here, before, after)
+    start = np.take_along_axis(last(~valid, -1), nearest, axis=1) + 1
+    length = np.take_along_axis(following(~valid, size), nearest, axis=1) - start
+    phase = (here - start) % (2 * length)
+    return np.asarray(start + np.minimum(phase, 2 * length - 1 - phase))
+
+
+class _Axis(NamedTuple):
+    """Target pixels `start` to `stop`, of which number i begins at source pixel `origin + i * scale`."""
+
+    start: int
+    stop: int
+    scale: float
+    origin: float = 0
+
+    def shrunk(self, factor: float) -> "_Axis":
+        return self._replace(scale=self.scale * factor, origin=self.origin * factor)
+
+    def inside(self, size: int) -> Array:
+        """The share of each target pixel that lies on a source of this size."""
+        edges = (self.origin + np.arange(self.start, self.stop + 1) * self.scale).clip(0, size)
+        return np.asarray(np.diff(edges) / self.scale, np.float32)
+
+
+def _read_scaled(reader: ImageFileReader, shape: tuple[int, int], box: Box) -> tuple[Array, Array | None]:
+    """`box` of the file's own extent, in `shape` pixels."""
+    own = reader.imagery.grid.box.shape
+    if shape == own:
         return reader.read(box)
-    level = _level_for(reader.imagery.levels, grid)
-    top, row_weights = _weights(box.top, box.bottom, grid.height, level.height)
-    left, column_weights = _weights(box.left, box.right, grid.width, level.width)
+    level = _level_for(reader.imagery.levels, min(own[0] / shape[0], own[1] / shape[1]))
+    rows = _Axis(box.top, box.bottom, level.shape[0] / shape[0])
+    columns = _Axis(box.left, box.right, level.shape[1] / shape[1])
+    return _read_weighted(reader, level, rows, columns)
+
+
+def _read_placed(reader: ImageFileReader, target: Grid) -> tuple[Array, Array | None]:
+    """All of `target`, which may lie anywhere, in any CRS."""
+    own, (height, width) = reader.imagery.grid, target.box.shape
+    if box := _same_pixels(target, own):
+        return reader.read(box)
+    corners = corners_on(target, target.box, own)
+    (left, top), (right, bottom) = corners[0], corners[2]
+    upright = np.array([(left, top), (right, top), (right, bottom), (left, bottom)])
+    if not (left < right and top < bottom and np.allclose(corners, upright, 0, SAME_PLACE_PIXELS)):
+        return _read_warped(reader, target)
+    rows, columns = (
+        _Axis(0, height, (bottom - top) / height, top),
+        _Axis(0, width, (right - left) / width, left),
+    )
+    level = _level_for(reader.imagery.levels, min(rows.scale, columns.scale))
+    pixels, coverage = _read_weighted(
+        reader, level, rows.shrunk(level.shape[0] / own.height), columns.shrunk(level.shape[1] / own.width)
+    )
+    inside = rows.inside(own.height)[:, None] * columns.inside(own.width)
+    return pixels, inside if coverage is None else inside * coverage
+
+
+def _same_pixels(target: Grid, own: Grid) -> Box | None:
+    """The box of `own` that `target` is, if it is one."""
+    corners = corners_on(target, target.box, own)
+    box = box_around(corners, own.box)
+    return (
+        box if box.shape == target.box.shape and np.array_equal(corners, corners_on(own, box, own)) else None
+    )
+
+
+def _read_warped(reader: ImageFileReader, target: Grid) -> tuple[Array, Array | None]:
+    own = reader.imagery.grid
+    # GDAL is only left to interpolate, between pixels of about the same size.
+    fineness = pixels_across(target, own) / _OVERVIEW_HEADROOM
+    if fineness > _OVERVIEW_HEADROOM:
+        own = own.resized(max(1, round(own.height / fineness)), max(1, round(own.width / fineness)))
+    box = extent_on(target, own, margin=4)
+    if box == NOWHERE:
+        return np.zeros((reader.imagery.channels, *target.box.shape), np.uint8), np.zeros(
+            target.box.shape, bool
+        )
+    pixels, coverage = _read_scaled(reader, own.box.shape, box)
+    valid = np.ones(box.shape, bool) if coverage is None else coverage >= 0.5
+    if valid.any():
+        pixels = fill_missing(pixels, valid)
+    source = own.part(box)
+
+    def warped(planes: Array, resampling: Resampling) -> Array:
+        result = np.zeros((len(planes), *target.box.shape), np.uint8)
+        # Two rasters with no CRS share their coordinates.
+        places = {"src_crs": source.crs or _ANY_CRS, "dst_crs": target.crs or _ANY_CRS}
+        places |= {"src_transform": source.transform, "dst_transform": target.transform}
+        warp.reproject(planes, result, resampling=resampling, **places)
+        return result
+
+    return warped(pixels, Resampling.cubic), warped(valid[None].view(np.uint8), Resampling.nearest)[0] > 0
+
+
+def _read_weighted(
+    reader: ImageFileReader, level: Level, rows: _Axis, columns: _Axis
+) -> tuple[Array, Array | None]:
+    top, row_weights = _weights(rows, level.shape[0])
+    left, column_weights = _weights(columns, level.shape[1])
     source = Box(top, left, top + row_weights.shape[1], left + column_weights.shape[1])
 
-    sums = np.zeros((reader.imagery.channels + 1, box.shape[0], source.shape[1]), np.float32)
+    sums = np.zeros((reader.imagery.channels + 1, row_weights.shape[0], source.shape[1]), np.float32)
     complete = True
     for chunk in _chunks(source):
         pixels, valid = reader.read(chunk, level.overview)
@@ -75,15 +245,6 @@ def read_resampled(reader: ImageryReader, grid: Grid, box: Box) -> tuple[Array, 
     return _rounded(resampled[:-1] / np.maximum(coverage, 1e-6)), coverage
 
 
-def fill_missing(pixels: Array, valid: Array) -> Array:
-    """Give missing pixels the window's mean colour, so that their edge looks like no roof's."""
-    if valid.all():
-        return pixels
-    kept = pixels * valid
-    mean = (kept.reshape(len(kept), -1).sum(axis=1) / np.count_nonzero(valid)).round().astype(np.uint8)
-    return np.asarray(kept + mean[:, None, None] * ~valid)
-
-
 def _chunks(box: Box) -> list[Box]:
     """Strips that end where a file's tiles do, so that none is decoded twice."""
     width = box.shape[1]
@@ -98,22 +259,25 @@ def _rounded(values: Array) -> Array:
     return (values + 0.5).clip(0, 255).astype(np.uint8, order="C")
 
 
-def _level_for(levels: tuple[Level, ...], grid: Grid) -> Level:
+def _level_for(levels: tuple[Level, ...], scale: float) -> Level:
+    """For a target whose pixels are `scale` of the raster's across."""
+    height, width = levels[0].shape
     fine_enough = [
         level
         for level in levels
-        if min(level.height / grid.height, level.width / grid.width) >= _OVERVIEW_HEADROOM
+        if scale * min(level.shape[0] / height, level.shape[1] / width) >= _OVERVIEW_HEADROOM
     ]
-    return min(fine_enough, key=lambda level: level.width, default=levels[0])
+    return min(fine_enough, key=lambda level: level.shape, default=levels[0])
 
 
-def _weights(start: int, stop: int, target_size: int, source_size: int) -> tuple[int, Any]:
+def _weights(axis: _Axis, source_size: int) -> tuple[int, Any]:
     """The first source pixel needed, and the sparse (target, source) weights from there on."""
     from scipy.sparse import csc_array  # slow to import, and unused at the model's own resolution
 
-    scale = source_size / target_size
-    edges = np.arange(start, stop)[:, None] * scale
-    if scale >= 1:
+    start, stop, scale = axis.start, axis.stop, axis.scale
+    edges = np.arange(start, stop)[:, None] * scale + axis.origin
+    # Averaging would blur pixels that are only moved.
+    if scale > 1 + _MOVED_ONLY:
         taps = np.floor(edges) + np.arange(math.ceil(scale) + 1)
         weights = (np.minimum(taps + 1, edges + scale) - np.maximum(taps, edges)).clip(0) / scale
     else:

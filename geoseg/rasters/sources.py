@@ -5,14 +5,16 @@ import os
 import re
 import shutil
 import tempfile
+import time
 import warnings
 import weakref
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import unquote, urlsplit
 from xml.etree.ElementTree import fromstring
 
@@ -23,7 +25,11 @@ from rasterio._io import DatasetReaderBase
 from rasterio.errors import NotGeoreferencedWarning, RasterioError
 
 from geoseg.errors import InputError
+from geoseg.threads import abandonable
 
+logger = logging.getLogger(__name__)
+
+Result = TypeVar("Result")
 PathLike = str | os.PathLike[str]
 Dataset = Any
 # A path, a URL or an open rasterio dataset.
@@ -33,15 +39,34 @@ VERSION_TAG = "GEOSEG_VERSION"
 
 _IMAGE_SUFFIXES = (".tif", ".tiff", ".jp2", ".jpg", ".jpeg", ".png", ".webp", ".img", ".ntf", ".vrt")
 _CACHE_BYTES = 256 * 2**20
+_NETWORK = re.compile(r"\b(https?|ftp|s3|gs|az|oss)://|/vsi(curl|s3|gs|az|adls|oss|swift|webhdfs)")
 _SECRETS = re.compile(r"\?[^\s']+|(?<=://)[^/@\s]*@")
 # The name that rasterio makes up for a dataset in memory, or none.
 _UNNAMED = re.compile(r"^([0-9a-f-]{36})?$")
 _READ_OPTIONS = {
     # Otherwise a truncated JPEG reads as grey.
     "GDAL_ERROR_ON_LIBJPEG_WARNING": "TRUE",
+}
+_REMOTE_OPTIONS = {
+    # Sidecars are asked for by name, since a listing may be huge or forbidden.
+    "GDAL_DISABLE_READDIR_ON_OPEN": "TRUE",
+    # For a server that says it is busy. GDAL does not retry one that stalls or hangs up.
     "GDAL_HTTP_MAX_RETRY": "3",
     "GDAL_HTTP_RETRY_DELAY": "1",
+    "GDAL_HTTP_CONNECTTIMEOUT": "15",
+    "GDAL_HTTP_LOW_SPEED_TIME": "10",
+    "GDAL_HTTP_LOW_SPEED_LIMIT": "200",
 }
+_PAUSES_S = (0.5, 2, 5)
+_REFUSAL = re.compile(r"HTTP response code: 40[0-4]|AccessDenied|NoSuch|AWS_|does not exist")
+# GDAL only warns of these. It then reads a broken JPEG tile as grey, and goes on without a sidecar.
+_FAULT = re.compile(
+    r"JPEGLib:.*(premature end|bad Huffman)[\w ]*|HTTP response code on \S+: (0|5\d\d)", re.IGNORECASE
+)
+
+
+class _UnreadableError(InputError):
+    """GDAL failed, which with a server may pass."""
 
 
 def optional_path(path: PathLike | None) -> Path | None:
@@ -93,6 +118,10 @@ class RasterSource:
         return "://" in self.location or self.location.startswith("/vsi")
 
     @property
+    def is_on_network(self) -> bool:
+        return bool(_NETWORK.search(self.location))
+
+    @property
     def name(self) -> str:
         if self.is_remote:
             return PurePosixPath(unquote(urlsplit(str(self)).path).replace("\\", "/")).name
@@ -116,12 +145,12 @@ class RasterSource:
     @contextmanager
     def reading(self) -> Iterator[None]:
         """Set GDAL up for this source on this thread, and turn its failures into InputError."""
-        options, faults = dict(_READ_OPTIONS), list[str]()
+        options, faults = _READ_OPTIONS, list[str]()
         if self.is_remote:
-            options["GDAL_DISABLE_READDIR_ON_OPEN"] = "EMPTY_DIR"
+            options = options | _REMOTE_OPTIONS
             for name in "_base", "_env", "_err", "_io", "env":
                 logging.getLogger(f"rasterio.{name}").addFilter(_without_secrets)
-        watching = _jpeg_faults.set(faults)
+        watching = _faults.set(faults)
         try:
             with rasterio.Env(**{key: value for key, value in options.items() if key not in os.environ}):
                 yield
@@ -130,9 +159,51 @@ class RasterSource:
         except GDAL_ERRORS as error:
             reason = self.redact(str(error.__cause__ or error))
             # Not chained: GDAL's own message holds the whole URL.
-            raise InputError(f"{self}: cannot be read as a raster: {reason}") from None
+            raise _UnreadableError(f"{self}: cannot be read as a raster: {reason}") from None
         finally:
-            _jpeg_faults.reset(watching)
+            _faults.reset(watching)
+
+    def attempt(self, work: Callable[[], Result]) -> Result:
+        """Do `work` inside `reading()`. With a server, it is retried, and yields to Ctrl-C."""
+
+        def once() -> Result:
+            with self.reading():
+                return work()
+
+        if not self.is_on_network:
+            return once()
+        for pause in *_PAUSES_S, None:
+            try:
+                return abandonable(once)
+            except _UnreadableError as error:
+                if _REFUSAL.search(str(error)):
+                    raise
+                reason = str(error).removeprefix(f"{self}: ")
+            if pause:
+                logger.info("Trying %s again.", self)
+                abandonable(partial(time.sleep, pause))
+                self.forget()
+                if sidecar := re.search(r"response code on \S*(/\S+):", reason):
+                    RasterSource(self.location.rpartition("/")[0] + sidecar[1]).forget()
+        raise InputError(
+            f"{self}: the server stalled, hung up or sent a damaged file, {len(_PAUSES_S) + 1} times "
+            f"in a row. What came {reason}"
+        )
+
+    def forget(self) -> None:
+        """Drop what GDAL remembers of a file on a server, which it does on closing an uncached one."""
+
+        def open_and_close() -> None:
+            with suppress(InputError), self.reading(), rasterio.Env(CPL_VSIL_CURL_NON_CACHED="/vsi"):
+                self.open_alone().close()
+
+        if self.is_on_network:
+            abandonable(open_and_close)
+
+    def open_alone(self) -> Dataset:
+        """Without its sidecars. Call it inside `reading()`."""
+        with rasterio.Env(GDAL_DISABLE_READDIR_ON_OPEN="EMPTY_DIR"):
+            return self.open()
 
     def open(self, overview: int | None = None) -> Dataset:
         """Open the raster, or one of its overviews. Call it inside `reading()`."""
@@ -184,17 +255,19 @@ def _without_secrets(record: logging.LogRecord) -> bool:
     return True
 
 
-def _note_jpeg_faults(record: logging.LogRecord) -> bool:
-    """Of a GeoTIFF's broken JPEG tile, GDAL only warns, and reads it as grey."""
-    fault = re.search("JPEGLib:.*(premature end|bad Huffman).*", record.getMessage(), re.IGNORECASE)
-    if fault and (faults := _jpeg_faults.get()) is not None:
-        faults.append(fault[0])
-    return True
+class _FaultWatcher(logging.LoggerAdapter[logging.Logger]):
+    """Takes the place of rasterio's loggers. Unlike a filter, it hears GDAL however logging is set up."""
+
+    def log(self, level: int, msg: object, *args: object, **keywords: Any) -> None:
+        faults = _faults.get()
+        if level >= logging.WARNING and faults is not None and (fault := _FAULT.search(f"{msg} {args}")):
+            faults.append(fault[0])
+        super().log(level, msg, *args, **keywords)
 
 
-_jpeg_faults: ContextVar[list[str] | None] = ContextVar("jpeg_faults", default=None)
-for _name in "rasterio._err", "rasterio._env":
-    logging.getLogger(_name).addFilter(_note_jpeg_faults)
+_faults: ContextVar[list[str] | None] = ContextVar("faults", default=None)
+for _module in rasterio._err, rasterio._env:
+    _module.log = _FaultWatcher(_module.log)
 
 
 def _allow_no_georeferencing() -> AbstractContextManager[None]:

@@ -70,7 +70,7 @@ def predict(
     results: list[Prediction] = []
     with gdal_session(), connected(options.scheduler) as cluster:
         planned, failures = plan_maps(sources, options)
-        inputs += [path for each in planned for path in each.job.imagery.files]
+        inputs += [path for each in planned for member in each.members for path in member.files]
         deliveries = _deliveries(planned, Path(output), options, inputs, failures)
         if deliveries:
             executor = choose_executor([each for each, _ in deliveries], options, cluster)
