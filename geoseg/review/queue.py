@@ -6,8 +6,9 @@ from geoseg.arrays import Array
 
 # A grade's part of the queue grows as its count to this power, so rare grades come up a little more often.
 _ALLOCATION_POWER = 0.8
-# A queue counts as followed for as long as there are more than this many reviews to each skipped building.
-_REVIEWS_PER_SKIP = 2
+# The share of buildings answered by someone who follows the queue, and the most by someone who picks them.
+_FOLLOWING, _PICKING = 0.9, 0.6
+_REVIEWS_PER_SKIP, _ODDS_TO_GO_ON = 2, 100
 _PLACE_BITS = 16
 
 
@@ -38,10 +39,23 @@ def reached(order: Array, reviewed: Array) -> Array:
     """
     queue = np.flatnonzero(order > 0)
     queue = queue[np.argsort(order[queue], kind="stable")]
-    lead = np.cumsum(np.where(reviewed[queue], 1, -_REVIEWS_PER_SKIP))
     is_reached = np.zeros(len(order), bool)
-    is_reached[queue[: np.argmax(np.append(0, lead))]] = True
+    is_reached[queue[: _followed_length(reviewed[queue])]] = True
     return is_reached
+
+
+def _followed_length(is_done: Array) -> int:
+    """Up to the first gap, and beyond it only if the reviews there are too dense to have been picked."""
+    unbroken = int(np.argmin(np.append(is_done, False)))
+    far_end = is_done[len(is_done) * 2 // 3 :]
+    picking = min((far_end.sum() + 0.5) / (len(far_end) + 1), _PICKING)
+    # Log-odds that the queue is still being followed. Many skips would widen every interval, so they end it.
+    for_review = np.log(_FOLLOWING / picking)
+    for_gap = min(np.log((1 - _FOLLOWING) / (1 - picking)), -_REVIEWS_PER_SKIP * for_review)
+    evidence = np.cumsum(np.where(is_done[unbroken:], for_review, for_gap))
+    if evidence.max(initial=0) < np.log(_ODDS_TO_GO_ON):
+        return unbroken
+    return unbroken + int(evidence.argmax()) + 1
 
 
 def _curve_order(places: Array) -> Array:

@@ -30,8 +30,8 @@ if TYPE_CHECKING:
     from geoseg.review.features import Encoder
 
 _LAYER = "buildings"
-# Not listed among the contents, so that programs do not offer it as a layer.
-_FEATURES = "geoseg_features"
+# Under any other prefix, GDAL would offer it as a layer.
+_FEATURES = "gpkgext_geoseg_features"
 _STORED = np.dtype("<f2")
 _GRADED_AT_ONCE = 4096
 

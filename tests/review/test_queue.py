@@ -39,10 +39,21 @@ def test_the_first_buildings_are_spread_more_evenly_than_by_chance():
 
 
 @pytest.mark.parametrize(
-    ("queue", "length"),
-    [("........", 0), ("xxxx....", 4), ("xxx.xxxx..x.", 8), (".xxxx...", 5), ("....xx..", 0), ("xxxx", 4)],
+    ("start", "length"),
+    [("", 0), ("xxxx", 4), ("xxx.xxxx..x", 8), (".xxxx", 5), ("....xx", 0), ("x" * 199 + ".", 199)],
 )
-def test_the_sample_passes_over_skips_and_leaves_out_reviews_further_on(queue, length):
-    reviewed = np.array([mark == "x" for mark in queue + "x"])[::-1]
-    order = np.append(np.arange(1, len(queue) + 1), 0)[::-1]
+def test_the_sample_passes_over_skips_and_leaves_out_reviews_further_on(start, length):
+    reviewed = np.array([mark == "x" for mark in start.ljust(200, ".") + "x"])[::-1]
+    order = np.append(np.arange(1, 201), 0)[::-1]
     assert sorted(order[reached(order, reviewed)]) == list(range(1, length + 1))
+
+
+def test_a_queue_worked_to_its_end_is_reached_whole_despite_skips():
+    order = np.arange(1, 301)
+    assert reached(order, order % 10 != 3).all()
+
+
+def test_many_picked_buildings_do_not_pass_for_a_queue_with_skips():
+    order, random = np.arange(1, 2001), np.random.default_rng(0)
+    lengths = [reached(order, (order <= 30) | (random.random(2000) < 0.6)).sum() for _ in range(200)]
+    assert np.mean(lengths) < 33
