@@ -1,16 +1,22 @@
 """QGIS styles, as QML."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 from xml.etree.ElementTree import Element, SubElement, tostring
 
-from geoseg.schemes import NOT_ASSESSED, Scheme
+from geoseg.schemes import NOT_A_BUILDING, NOT_ASSESSED, Scheme
 
 UNKNOWN = "#999999"
 # ColorBrewer's Purples, which reads in order under any colour vision and is no grade's colour.
 SHARE_COLOURS = ("#f2f0f7", "#cbc9e2", "#9e9ac8", "#756bb1", "#54278f")
 SHARE_BREAKS = (0.1, 0.25, 0.5, 0.75)
+# Beyond 1:7,500 a house is about 1 mm wide. QGIS has no true scale for imagery with no CRS.
+_IS_FAR = "coalesce(@map_scale > 7500 AND @map_units != 'unknown', false)"
+# QGIS evaluates it after any edit of a row, and sees only the new values.
+_IS_REVIEWED = 'if("reviewed" OR "damage" IS NOT coalesce("regraded_damage", "model_damage"), true, false)'
+_READ_ONLY = ("model_damage", "regraded_damage", "review_order")
+_MULTIPLY = "6"
 
 
 class Rule(NamedTuple):
@@ -38,68 +44,8 @@ def class_legend(scheme: Scheme) -> list[LegendEntry]:
     ]
 
 
-def rule_style(
-    rules: Sequence[Rule], opacity: float, choices: Sequence[str] = (), labels: str | None = None
-) -> str:
-    """`choices` become a drop-down list for the field `damage`. Zones have `labels`, a field."""
-    root = Element("qgis", version="3.22", labelsEnabled=str(int(bool(labels))))
-    renderer = SubElement(root, "renderer-v2", type="RuleRenderer")
-    tests, symbols = SubElement(renderer, "rules", key="root"), SubElement(renderer, "symbols")
-    for number, rule in enumerate(rules):
-        SubElement(tests, "rule", key=str(number), symbol=str(number), label=rule.label, filter=rule.test)
-        symbol = SubElement(symbols, "symbol", name=str(number), type="fill", alpha=str(opacity))
-        settings = {
-            "color": rule.colour,
-            "style": rule.fill,
-            "outline_color": rule.outline,
-            "outline_width": "0.3",
-        }
-        _options(
-            SubElement(SubElement(symbol, "layer", {"class": "SimpleFill"}), "Option", type="Map"), settings
-        )
-    if choices:
-        field = SubElement(SubElement(root, "fieldConfiguration"), "field", name="damage")
-        config = SubElement(
-            SubElement(SubElement(field, "editWidget", type="ValueMap"), "config"), "Option", type="Map"
-        )
-        listed = SubElement(config, "Option", name="map", type="List")
-        for choice in choices:
-            _options(SubElement(listed, "Option", type="Map"), {choice: choice})
-    if labels:
-        # Zones multiply with the imagery, which a plain fill would wash out.
-        SubElement(root, "blendMode").text = "6"
-        text = SubElement(SubElement(SubElement(root, "labeling", type="simple"), "settings"), "text-style")
-        text.attrib |= {"fieldName": labels, "fontSize": "10", "textColor": "0,0,0,255", "textOpacity": "1"}
-        SubElement(
-            text,
-            "text-buffer",
-            bufferDraw="1",
-            bufferSize="1",
-            bufferColor="255,255,255,255",
-            bufferOpacity="1",
-        )
-    return tostring(root, encoding="unicode")
-
-
-def _options(parent: Element, settings: dict[str, str]) -> None:
-    for name, value in settings.items():
-        SubElement(parent, "Option", name=name, value=value, type="QString")
-
-
 def grade_colours(scheme: Scheme, given: bool = True) -> dict[str, str]:
     return {grade.name: grade.colour for grade in scheme.grades} | ({NOT_ASSESSED: UNKNOWN} if given else {})
-
-
-def building_style(scheme: Scheme, given: bool, fill: str = "solid") -> str:
-    def has(name: str) -> str:
-        return '"damage" = \'' + name.replace("\\", "\\\\").replace("'", "''") + "'"
-
-    rules = [
-        Rule(name, has(name), colour, fill, colour) for name, colour in grade_colours(scheme, given).items()
-    ]
-    return rule_style(
-        [*rules, Rule("other", "ELSE", UNKNOWN, "no", UNKNOWN)], 0.55, [*grade_colours(scheme), "background"]
-    )
 
 
 def share_legend() -> list[tuple[str, str]]:
@@ -109,16 +55,152 @@ def share_legend() -> list[tuple[str, str]]:
     ]
 
 
-def zone_style(has_damage: bool) -> str:
-    edges = (0, *SHARE_BREAKS, 2)
-    rules = [
-        Rule(
-            label,
-            f'"damaged_share" >= {edges[n]} AND "damaged_share" < {edges[n + 1]}',
-            colour,
-            outline="#333333",
+def rule_style(rules: Sequence[Rule], opacity: float) -> str:
+    """Polygons filled by the rules that they pass."""
+    root = _rule_renderer()
+    for rule in rules:
+        _fill(_add_rule(root, rule.label, rule.test, opacity), rule)
+    return tostring(root, encoding="unicode")
+
+
+def building_style(scheme: Scheme, given: bool, fill: str = "solid") -> str:
+    return (
+        _building_style(scheme, "solid", "circle")
+        if fill == "solid"
+        else _building_style(scheme, "dash", "diamond")
+    )
+
+
+def record_styles(scheme: Scheme) -> dict[str, str]:
+    """The style of each layer that a record can have."""
+    return {
+        "buildings": _building_style(scheme, line="solid", dot="circle"),
+        "unmatched": _building_style(scheme, line="dash", dot="diamond"),
+        "zones": zone_style(any(grade.damaged for grade in scheme.grades)),
+    }
+
+
+def _building_style(scheme: Scheme, line: str, dot: str) -> str:
+    """Outlines when near, so that roofs stay visible, and dots when far, the worst grade on top."""
+    root = _rule_renderer()
+    levels = {grade.name: level for level, grade in enumerate(scheme.grades, 1)}
+    for name, colour in grade_colours(scheme).items():
+        symbol, level = _add_rule(root, name, _has_damage(name)), levels.get(name, 0)
+        outline = {"line_color": colour, "line_width": "0.5", "line_style": line, "joinstyle": "miter"}
+        _add_layer(symbol, "SimpleLine", outline, {"enabled": f"NOT {_IS_FAR}"}, level)
+        centre = _add_layer(symbol, "CentroidFill", {"point_on_all_parts": "0"}, {"enabled": _IS_FAR}, level)
+        marker = {
+            "name": dot,
+            "color": colour,
+            "size": "1.5",
+            "outline_color": "#ffffff",
+            "outline_width": "0.1",
+        }
+        _add_layer(
+            SubElement(centre, "symbol", type="marker", name=f"@{symbol.get('name')}@1"),
+            "SimpleMarker",
+            marker,
         )
-        for n, (label, colour) in enumerate(share_legend() if has_damage else [])
-    ]
-    rest = Rule("no building assessed" if has_damage else "zone", "ELSE", UNKNOWN, "no", "#333333")
-    return rule_style([*rules, rest], 0.6, labels="zone")
+    dotted = {"line_color": UNKNOWN, "line_width": "0.3", "line_style": "dot"}
+    for label, test in ("not a building", _has_damage(NOT_A_BUILDING)), ("other", "ELSE"):
+        _add_layer(_add_rule(root, label, test), "SimpleLine", dotted)
+    _add_form(root, {name: name for name in grade_colours(scheme)} | {"not a building": NOT_A_BUILDING})
+    return tostring(root, encoding="unicode")
+
+
+def _has_damage(name: str) -> str:
+    return '"damage" = \'' + name.replace("\\", "\\\\").replace("'", "''") + "'"
+
+
+def _add_form(root: Element, choices: Mapping[str, str]) -> None:
+    """A drop-down list for `damage`, which ticks `reviewed`."""
+    field = SubElement(SubElement(root, "fieldConfiguration"), "field", name="damage")
+    config = SubElement(SubElement(field, "editWidget", type="ValueMap"), "config")
+    listed = SubElement(_add_options(config, {}), "Option", name="map", type="List")
+    for label, value in choices.items():
+        _add_options(listed, {label: value})
+    SubElement(
+        SubElement(root, "defaults"), "default", field="reviewed", expression=_IS_REVIEWED, applyOnUpdate="1"
+    )
+    editable = SubElement(root, "editable")
+    for name in _READ_ONLY:
+        SubElement(editable, "field", name=name, editable="0")
+
+
+def zone_style(has_damage: bool) -> str:
+    """Shaded only when far, so that roofs keep their colours, and hatched where most was not seen."""
+    root, edges = _rule_renderer(), (0, *SHARE_BREAKS, 2)
+    fill = f"""if({_IS_FAR}, if("covered_share" < 0.5, 'b_diagonal', 'solid'), 'no')"""
+    for n, (label, colour) in enumerate(share_legend() if has_damage else []):
+        test = f'"damaged_share" >= {edges[n]} AND "damaged_share" < {edges[n + 1]}'
+        _fill(
+            _add_rule(root, label, test, 0.6),
+            Rule(label, test, colour, outline="#333333"),
+            {"fillStyle": fill},
+        )
+    others = [Rule("no building assessed" if has_damage else "zone", "ELSE", UNKNOWN, "no", "#333333")]
+    if has_damage:  # only for the legend
+        others.insert(
+            0, Rule("under half of it has imagery", "FALSE", SHARE_COLOURS[-1], "b_diagonal", "#333333")
+        )
+    for rule in others:
+        _fill(_add_rule(root, rule.label, rule.test, 0.6), rule)
+    # Zones multiply with the imagery, which a plain fill would wash out.
+    SubElement(root, "blendMode").text = _MULTIPLY
+    root.set("labelsEnabled", "1")
+    text = SubElement(SubElement(SubElement(root, "labeling", type="simple"), "settings"), "text-style")
+    text.attrib |= {"fieldName": "zone", "fontSize": "10", "textColor": "0,0,0,255", "textOpacity": "1"}
+    SubElement(
+        text, "text-buffer", bufferDraw="1", bufferSize="1", bufferColor="255,255,255,255", bufferOpacity="1"
+    )
+    return tostring(root, encoding="unicode")
+
+
+def _rule_renderer() -> Element:
+    root = Element("qgis", version="3.22")
+    renderer = SubElement(root, "renderer-v2", type="RuleRenderer")
+    SubElement(renderer, "rules", key="root")
+    SubElement(renderer, "symbols")
+    return root
+
+
+def _add_rule(root: Element, label: str, test: str, opacity: float = 1.0) -> Element:
+    """Returns the rule's symbol, which has no layers yet."""
+    rules, symbols = next(root.iter("rules")), next(root.iter("symbols"))
+    number = str(len(rules))
+    SubElement(rules, "rule", key=number, symbol=number, label=label, filter=test)
+    return SubElement(symbols, "symbol", name=number, type="fill", alpha=str(opacity))
+
+
+def _fill(symbol: Element, rule: Rule, expressions: Mapping[str, str] | None = None) -> None:
+    settings = {
+        "color": rule.colour,
+        "style": rule.fill,
+        "outline_color": rule.outline,
+        "outline_width": "0.3",
+    }
+    _add_layer(symbol, "SimpleFill", settings, expressions)
+
+
+def _add_layer(
+    symbol: Element,
+    kind: str,
+    settings: Mapping[str, str],
+    expressions: Mapping[str, str] | None = None,
+    level: int = 0,
+) -> Element:
+    """`expressions` set properties as the map is drawn. A higher `level` is drawn later."""
+    layer = SubElement(symbol, "layer", {"class": kind, "pass": str(level)})
+    _add_options(layer, settings)
+    defined = _add_options(SubElement(layer, "data_defined_properties"), {"type": "collection"})
+    properties = SubElement(defined, "Option", name="properties", type="Map")
+    for name, expression in (expressions or {}).items():
+        _add_options(properties, {"active": "true", "type": "3", "expression": expression}).set("name", name)
+    return layer
+
+
+def _add_options(parent: Element, settings: Mapping[str, str]) -> Element:
+    options = SubElement(parent, "Option", type="Map")
+    for name, value in settings.items():
+        SubElement(options, "Option", name=name, value=value, type="QString")
+    return options
