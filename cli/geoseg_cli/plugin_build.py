@@ -35,7 +35,10 @@ def plugin_files(commands: click.Group, repository: str = REPOSITORY, email: str
 
 
 def _described(command: click.Command) -> dict[str, Any]:
-    options = {parameter.name: _option(parameter) for parameter in command.params}
+    options = {
+        parameter.name: _option(parameter) | {"position": position}
+        for position, parameter in enumerate(command.params)
+    }
     return {"summary": command.get_short_help_str(200), "options": options}
 
 

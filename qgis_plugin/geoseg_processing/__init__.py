@@ -1,7 +1,7 @@
-"""geoseg's Processing provider for QGIS. It imports only QGIS and the standard library."""
+"""geoseg's Processing provider and review panel for QGIS. It imports only QGIS and the standard library."""
 
 
-def classFactory(_interface: object) -> object:
+def classFactory(interface: object) -> object:
     from .plugin import Plugin
 
-    return Plugin()
+    return Plugin(interface)

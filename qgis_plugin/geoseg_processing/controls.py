@@ -3,23 +3,37 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 from qgis import core
 
-from .layers import raster_location, stored_as, temporary_copy
+from . import process
+from .credentials import Credentials
+from .layers import crs_text, stored_as, temporary_copy
+from .records import WGS84, Record
 
 _Kind = core.QgsProcessing.SourceType
 
 
-class Call(NamedTuple):
+@dataclass(frozen=True)
+class Call:
+    """One run of an algorithm."""
+
     algorithm: Any
     parameters: dict[str, Any]
     context: Any
     feedback: Any
+    credentials: Credentials = field(default_factory=Credentials)
+
+    def has(self, name: str) -> bool:
+        return bool(self.parameters.get(name))
 
     def value(self, kind: str, name: str, *more: Any) -> Any:
         return getattr(self.algorithm, f"parameterAs{kind}")(self.parameters, name, self.context, *more)
+
+    def run(self, arguments: list[str]) -> dict[str, Any]:
+        with self.credentials.environment() as variables:
+            return process.run(arguments, self.feedback, variables)
 
 
 @dataclass
@@ -44,8 +58,10 @@ class Control:
         return [text] if text and text != self.described["default"] else []
 
     def arguments(self, call: Call) -> list[str]:
-        flag = self.described["flag"]
-        return [word for value in self.values(call) for word in ([flag, value] if flag else [value])]
+        return [word for value in self.values(call) for word in self._flagged(value)]
+
+    def _flagged(self, value: str) -> list[str]:
+        return [self.described["flag"], value] if self.described["flag"] else [value]
 
 
 class Plain(Control):
@@ -100,7 +116,7 @@ class Preset(Control):
         return core.QgsProcessingParameterEnum(self.name, self.label, choices, False, first, False, True)
 
     def values(self, call: Call) -> list[str]:
-        if call.parameters.get(f"{self.name}_FILE"):
+        if call.has(f"{self.name}_FILE"):
             return []
         return super().values(call) if self.described["flag"] else [call.value("String", self.name)]
 
@@ -125,10 +141,12 @@ class Raster(Control):
         return core.QgsProcessingParameterRasterLayer(self.name, self.label, optional=not self.required)
 
     def values(self, call: Call) -> list[str]:
-        layer = call.value("RasterLayer", self.name) if call.parameters.get(self.name) else None
-        if layer is None and (self.required or call.parameters.get(self.name)):
+        if not self.required and not call.has(self.name):
+            return []
+        layer = call.value("RasterLayer", self.name)
+        if layer is None:
             raise core.QgsProcessingException(call.algorithm.invalidRasterError(call.parameters, self.name))
-        return [] if layer is None else [raster_location(layer)]
+        return [call.algorithm.locate_raster(layer, call)]
 
 
 class Rasters(Control):
@@ -138,7 +156,36 @@ class Rasters(Control):
         )
 
     def values(self, call: Call) -> list[str]:
-        return [raster_location(layer) for layer in call.value("LayerList", self.name)]
+        return [call.algorithm.locate_raster(layer, call) for layer in call.value("LayerList", self.name)]
+
+
+class Result(Control):
+    """Any layer of a result's GeoPackage, which stands for all of it."""
+
+    def parameter(self) -> Any:
+        return core.QgsProcessingParameterVectorLayer(self.name, self.label, [_Kind.TypeVectorPolygon])
+
+    def values(self, call: Call) -> list[str]:
+        record = Record.of(call.value("VectorLayer", self.name))
+        if record is None:
+            raise core.QgsProcessingException(
+                f"'{self.label}' is no result of geoseg. Choose a layer of a file such as town_damage.gpkg."
+            )
+        if call.context.project():
+            record.check_saved(call.context.project())
+        return [str(record.path)]
+
+
+class ClassMapOrResult(Result):
+    def parameter(self) -> Any:
+        kinds = [_Kind.TypeRaster, _Kind.TypeVectorPolygon]
+        return core.QgsProcessingParameterMapLayer(self.name, self.label, types=kinds)
+
+    def values(self, call: Call) -> list[str]:
+        layer = call.value("Layer", self.name)
+        if isinstance(layer, core.QgsRasterLayer):
+            return [call.algorithm.locate_raster(layer, call)]
+        return super().values(call)
 
 
 class Polygons(Control):
@@ -148,18 +195,26 @@ class Polygons(Control):
         )
 
     def arguments(self, call: Call) -> list[str]:
-        chosen, flag = call.parameters.get(self.name), self.described["flag"]
-        if not chosen:
+        if not call.has(self.name):
             return []
         source = call.value("Source", self.name)
         if source is None:
             raise core.QgsProcessingException(call.algorithm.invalidSourceError(call.parameters, self.name))
-        stored = stored_as(chosen, call.context)
+        stored = stored_as(call.parameters[self.name], call.context)
         path, details = stored or (temporary_copy(source, call.context, call.feedback), {})
-        said = [
-            word for key, value in details.items() for word in (f"--{self.described['name']}-{key}", value)
-        ]
-        return [*[flag] * bool(flag), path, *said]
+        words = self._flagged(path)
+        for detail, value in details.items():
+            words += [f"--{self.described['name']}-{detail}", value]
+        return words
+
+
+class Crs(Control):
+    def parameter(self) -> Any:
+        return core.QgsProcessingParameterCrs(self.name, self.label, optional=True)
+
+    def values(self, call: Call) -> list[str]:
+        crs = call.value("Crs", self.name)
+        return [crs_text(crs)] if crs.isValid() else []
 
 
 @dataclass
@@ -170,7 +225,7 @@ class Field(Control):
         return core.QgsProcessingParameterField(self.name, self.label, None, self.layer, optional=True)
 
     def values(self, call: Call) -> list[str]:
-        return super().values(call) if call.parameters.get(self.layer) else []
+        return super().values(call) if call.has(self.layer) else []
 
 
 class Extent(Control):
@@ -178,12 +233,12 @@ class Extent(Control):
         return core.QgsProcessingParameterExtent(self.name, self.label, optional=True)
 
     def values(self, call: Call) -> list[str]:
-        if not call.parameters.get(self.name):
+        if not call.has(self.name):
             return []
         crs = call.value("ExtentCrs", self.name)
         crs = crs if crs.isValid() else call.value("RasterLayer", "INPUT").crs()
         if not crs.authid().startswith("EPSG:"):
-            crs = core.QgsCoordinateReferenceSystem("EPSG:4326")
+            crs = core.QgsCoordinateReferenceSystem(WGS84)
         box = call.value("Extent", self.name, crs)
         return [f"{box.xMinimum()},{box.yMinimum()},{box.xMaximum()},{box.yMaximum()},{crs.authid()}"]
 

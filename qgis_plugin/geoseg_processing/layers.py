@@ -22,19 +22,23 @@ from qgis.core import (
 _READ_AS_THEY_ARE = (".gpkg", ".shp", ".fgb", ".geojson", ".parquet")
 
 
-def raster_location(layer: Any) -> str:
-    export = "Right-click it, choose Export > Save As, untick Create VRT, set the extent and the resolution"
+def check_file_raster(layer: Any) -> None:
     if layer.providerType() != "gdal":
         raise QgsProcessingException(
-            f"'{layer.name()}' is a web or computed layer, and geoseg reads files. {export}, "
-            "save it as a GeoTIFF, and choose that."
+            f"'{layer.name()}' is a web or computed layer, and a file is needed here. Right-click it, choose "
+            "Export > Save As, untick Create VRT, set the extent and the resolution, save it as a GeoTIFF, "
+            "and choose that."
         )
-    if layer.crs() != layer.dataProvider().crs():
-        raise QgsProcessingException(
-            f"The CRS of '{layer.name()}' was set in QGIS only. Store it in the file with "
-            "Raster > Projections > Assign Projection."
-        )
-    return str(layer.source()).partition("|")[0]
+
+
+def crs_set_in_qgis(layer: Any) -> Any:
+    """The layer's CRS if its file has another or none, else None."""
+    return layer.crs() if layer.crs() != layer.dataProvider().crs() else None
+
+
+def crs_text(crs: Any) -> str:
+    """Codes of QGIS's own, such as USER:100000, mean nothing to the command."""
+    return str(crs.authid() if crs.authid().startswith("EPSG:") else crs.toWkt())
 
 
 def stored_as(chosen: Any, context: Any) -> tuple[str, dict[str, str]] | None:
@@ -56,7 +60,7 @@ def stored_as(chosen: Any, context: Any) -> tuple[str, dict[str, str]] | None:
         getattr(chosen, "filterExpression", ""),
         layer.subsetString(),
         layer.isModified(),
-        layer.crs() != provider.crs(),
+        crs_set_in_qgis(layer) is not None,
         layer.fields().names() != provider.fields().names(),
         QgsWkbTypes.isCurvedType(layer.wkbType()),
         parts.get("layerId") or parts.get("vsiPrefix"),
@@ -82,7 +86,7 @@ def temporary_copy(source: Any, context: Any, feedback: Any) -> str:
     )
     options = QgsVectorFileWriter.SaveVectorOptions()
     options.driverName, options.fileEncoding, options.layerName = "GPKG", "UTF-8", "polygons"
-    options.layerOptions = ["SPATIAL_INDEX=NO", *["FID=OGC_FID"] * (fid >= 0 and not is_key)]
+    options.layerOptions = ["SPATIAL_INDEX=NO", "FID=OGC_FID" if fid >= 0 and not is_key else "FID=fid"]
     writer = QgsVectorFileWriter.create(
         path, fields, QgsWkbTypes.Type.Unknown, source.sourceCrs(), context.transformContext(), options
     )

@@ -9,12 +9,14 @@ import shlex
 import signal
 import subprocess  # nosec B404
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from typing import IO, Any
 
 from qgis.core import QgsProcessingException, QgsProcessingFeedback
+
+from .locating import find_command
 
 # These would point geoseg's Python, GDAL and PROJ at QGIS's copies.
 _OF_QGIS = re.compile(
@@ -23,16 +25,26 @@ _OF_QGIS = re.compile(
 _POLL_S, _GRACE_S = 0.05, 1.0
 
 
-def run(command: Sequence[str], feedback: QgsProcessingFeedback) -> dict[str, Any] | None:
-    """The command's JSON result, or None if it was cancelled."""
+class Cancelled(Exception):
+    pass
+
+
+def run(
+    arguments: Sequence[str], feedback: QgsProcessingFeedback, variables: Mapping[str, str] | None = None
+) -> dict[str, Any]:
+    """The JSON result of geoseg with these arguments, and with `variables` added to its environment."""
+    if feedback.isCanceled():
+        raise Cancelled
+    added = {"GEOSEG_PROGRESS": "json", **(variables or {})}
+    command = [find_command()]
     environment = {name: value for name, value in os.environ.items() if not _OF_QGIS.fullmatch(name.upper())}
     try:
         process = subprocess.Popen(  # nosec B603
-            [*command, "--json"],
+            [*command, *arguments, "--json"],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
-            env={**environment, "GEOSEG_PROGRESS": "json"},
+            env={**environment, **added},
             start_new_session=True,
             creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
         )
@@ -44,7 +56,7 @@ def run(command: Sequence[str], feedback: QgsProcessingFeedback) -> dict[str, An
         try:
             while wait(readers, _POLL_S).not_done:
                 if feedback.isCanceled():
-                    return None
+                    raise Cancelled
         finally:
             if not causes.done():
                 _stop(process)
@@ -52,7 +64,7 @@ def run(command: Sequence[str], feedback: QgsProcessingFeedback) -> dict[str, An
     if process.returncode and causes.result():
         raise QgsProcessingException(" ".join(causes.result()[-1].split()))
     if result is None:
-        advice = " The computer may have run out of memory." * (process.returncode < 0)
+        advice = " The computer may have run out of memory." if process.returncode < 0 else ""
         raise QgsProcessingException(f"geoseg ended with status {process.returncode} and no result.{advice}")
     return result
 

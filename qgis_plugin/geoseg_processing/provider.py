@@ -9,7 +9,9 @@ from qgis.PyQt.QtGui import QIcon
 from .algorithms.adapt import Adapt
 from .algorithms.doctor import Doctor
 from .algorithms.evaluate import Evaluate
+from .algorithms.layout import Layout
 from .algorithms.predict import Predict
+from .algorithms.report import Regrade, Report
 from .algorithms.train import Train
 from .algorithms.vectorize import Vectorize
 from .locating import SETTING, SETTING_LABEL
@@ -40,5 +42,5 @@ class Provider(QgsProcessingProvider):
         ProcessingConfig.removeSetting(SETTING)
 
     def loadAlgorithms(self) -> None:
-        for algorithm in Predict, Vectorize, Evaluate, Train, Adapt, Doctor:
+        for algorithm in Predict, Report, Regrade, Layout, Vectorize, Evaluate, Train, Adapt, Doctor:
             self.addAlgorithm(algorithm())

@@ -22,7 +22,11 @@ class Qgis:
         command = [self.prefix / "bin/python3", Path(__file__).with_name("inside.py")]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         self.python = subprocess.Popen(command, env=self.environment, text=True, **pipes)
-        return self.python
+
+    def kill_and_restart(self):
+        with self.python:
+            self.python.kill()
+        self.start()
 
     def __call__(self, function, *arguments):
         """Call a function of inside.py in QGIS's Python, in the current folder."""
@@ -56,7 +60,7 @@ def plugin_zip(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def qgis(plugin_zip, tmp_path_factory):
+def qgis_session(plugin_zip, tmp_path_factory):
     prefix = find_qgis()
     if prefix is None:
         (pytest.fail if os.environ.get("GEOSEG_REQUIRE_QGIS") else pytest.skip)("needs QGIS; see the README")
@@ -64,5 +68,12 @@ def qgis(plugin_zip, tmp_path_factory):
     with ZipFile(plugin_zip) as archive:
         archive.extractall(session.home / "profiles/default/python/plugins")
     assert session.tool("plugins", "enable", "geoseg_processing").returncode == 0
-    with session.start():
-        yield session
+    session.start()
+    yield session
+    session.python.communicate()
+
+
+@pytest.fixture
+def qgis(qgis_session):
+    qgis_session("clear")
+    return qgis_session

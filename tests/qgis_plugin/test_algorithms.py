@@ -51,7 +51,8 @@ def both_ways(qgis, algorithm, parameters, output="out"):
 
 def test_dialogs_offer_the_commands_options_with_their_defaults(qgis):
     algorithms = qgis("describe")
-    assert algorithms.keys() == {"predict", "vectorize", "evaluate", "train", "adapt", "doctor"}
+    assert algorithms.keys() == main.commands.keys() - {"export", "info", "qgis", "transfer"} | {"layout"}
+    assert all(algorithms.pop("layout")["texts"])
     left_out = {"evaluate": {"table", "where", "device", "precision"}, "train": {"pretrained"}}
     for name, algorithm in algorithms.items():
         assert all(algorithm["texts"]) and algorithm["has_icon"]
@@ -197,21 +198,34 @@ def test_an_extent_limits_the_work(qgis, colour_model):
     assert qgis("run", "geoseg:predict", given)["outputs"]["BUILDING_COUNT"] == 15
 
 
-def test_results_load_styled(qgis, colour_model):
+def test_each_run_loads_styled_into_its_own_group(qgis, colour_model):
     zones = here(write_polygons("zones.gpkg", [(0, 0, 200, 150)]))
-    given = {
-        "INPUT": here(write_village()),
-        "MODEL_FILE": colour_model,
-        "ZONES": zones,
-        "OUTPUT": "TEMPORARY_OUTPUT",
-    }
-    legends = qgis("run_and_load", "geoseg:predict", given)
+    given = {"INPUT": here(write_village()), "MODEL_FILE": colour_model, "ZONES": zones, "TITLE": "Flood"}
+    qgis("run_and_load", "geoseg:predict", {**given, "OUTPUT": here("first")})
+    groups = qgis("run_and_load", "geoseg:predict", {**given, "OUTPUT": here("second")})
+    assert list(groups) == ["Flood (2)", "Flood"]
+    legends = groups["Flood"]
+    assert list(legends) == ["Buildings", "Class map", "Counts per zone"]
     assert legends["Class map"] == XBD.names and set(XBD.names[1:]) < set(legends["Buildings"])
     assert "0% to 10% damaged" in legends["Counts per zone"]
 
+    buildings = f"{here('first/village_damage.gpkg')}|layername=buildings"
+    colour = {grade.name: grade.colour for grade in XBD.grades}[
+        read_buildings(buildings.split("|")[0]).damage[0]
+    ]
+    near, far = qgis("colours_at", buildings, 500), qgis("colours_at", buildings, 12_000)
+    assert near["middle"] == "#ffffff" and colour in near["across"]
+    assert far["middle"] == colour
+
+    assert qgis("run_and_load", "geoseg:report", {"INPUT": buildings}) == groups
+
 
 def test_errors_give_their_cause_in_the_dialogs_words(qgis):
-    assert "Export > Save As" in qgis("run_on_web_tiles")["error"]
+    tiles = qgis("add_raster", "type=xyz&url=file:///tiles/{z}/{x}/{y}.png", "Base map", "wms")
+    on_tiles = {"INPUT": tiles, "OUTPUT": "TEMPORARY_OUTPUT"}
+    assert "Export > Save As" in qgis("run", "geoseg:vectorize", on_tiles)["error"]
+    assert "'Only this extent'" in qgis("run", "geoseg:predict", on_tiles)["error"]
+    assert "is no result of geoseg" in qgis("run", "geoseg:report", {"INPUT": DISTRICTS})["error"]
     frame = here(write_raster("frame.png", painted(village()), crs=None))
     error = qgis("run", "geoseg:predict", {"INPUT": frame, "OUTPUT": here("out")})["error"]
     assert "scale is unknown" in error and "'Pixel size (m)" in error and "\n" not in error.strip()

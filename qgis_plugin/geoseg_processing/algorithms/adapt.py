@@ -23,9 +23,9 @@ class Adapt(Learning):
         return [
             *model(),
             Raster("TARGET", "Target imagery"),
-            Folder("TARGET_FOLDER", "Folder of target imagery", "target", advanced=True),
+            Folder("TARGET_FOLDER", "Folder of target imagery", option="target", advanced=True),
             Folder("SOURCE", "Source data set"),
-            Raster("SOURCE_IMAGERY", "Source imagery, in place of a data set", "source"),
+            Raster("SOURCE_IMAGERY", "Source imagery, in place of a data set", option="source"),
             *self.about_labels(),
             Plain("METHOD", "Method", advanced=True),
             *self.about_the_run(),

@@ -19,8 +19,8 @@ from qgis.core import (
 
 from .. import process
 from ..controls import Call, Control
-from ..loading import load_later
-from ..locating import find_command
+from ..layers import check_file_raster, crs_set_in_qgis
+from ..loading import ResultLayer, load_later
 
 # Written from the command's own definitions when the plugin is built.
 COMMANDS = json.loads((Path(__file__).parent.parent / "commands.json").read_bytes())
@@ -44,6 +44,18 @@ class Algorithm(QgsProcessingAlgorithm):
     def results(self, result: dict[str, Any], call: Call) -> dict[str, Any]:
         raise NotImplementedError
 
+    def command(self) -> str:
+        return self.name()
+
+    def locate_raster(self, layer: Any, call: Call) -> str:
+        check_file_raster(layer)
+        if crs_set_in_qgis(layer) is not None:
+            raise QgsProcessingException(
+                f"The CRS of '{layer.name()}' was set in QGIS only. Store it in the file with "
+                "Raster > Projections > Assign Projection."
+            )
+        return call.credentials.take_from(layer)
+
     def name(self) -> str:
         return type(self).__name__.lower()
 
@@ -51,7 +63,7 @@ class Algorithm(QgsProcessingAlgorithm):
         return self.title
 
     def shortDescription(self) -> str:
-        return str(COMMANDS[self.name()]["summary"])
+        return str(COMMANDS[self.command()]["summary"])
 
     def shortHelpString(self) -> str:
         paragraphs = inspect.cleandoc(type(self).__doc__ or "").split("\n\n")
@@ -72,7 +84,7 @@ class Algorithm(QgsProcessingAlgorithm):
     def initAlgorithm(self, _configuration: Any = None) -> None:
         self._controls = self.controls()
         for control in self._controls:
-            control.described = COMMANDS[self.name()]["options"][control.option or control.name.lower()]
+            control.described = COMMANDS[self.command()]["options"][control.option or control.name.lower()]
         for control in self._controls:
             parameter = control.parameter()
             parameter.setHelp(html.escape(self._in_own_words(control.described["help"]), quote=False))
@@ -89,35 +101,31 @@ class Algorithm(QgsProcessingAlgorithm):
             filled = sum(bool(parameters.get(name)) for name in group)
             if filled > 1 or (not filled and group in self.one_of):
                 labels = " or ".join(f"'{self.parameterDefinition(name).description()}'" for name in group)
-                return False, f"Fill in either {labels}" + ", not both" * (filled > 1)
+                return False, f"Fill in either {labels}, not both" if filled else f"Fill in either {labels}"
         valid, message = super().checkParameterValues(parameters, context)
         return valid, message
 
     def arguments(self, call: Call) -> list[str]:
-        # The command's positional arguments go first, in its own order.
-        order = list(COMMANDS[self.name()]["options"].values())
         ordered = sorted(
             self._controls,
-            key=lambda control: (bool(control.described["flag"]), order.index(control.described)),
+            key=lambda control: (bool(control.described["flag"]), control.described["position"]),
         )
-        return [self.name(), *(word for control in ordered for word in control.arguments(call))]
+        return [self.command(), *(word for control in ordered for word in control.arguments(call))]
 
     def processAlgorithm(self, parameters: dict[str, Any], context: Any, feedback: Any) -> dict[str, Any]:
-        call, command = Call(self, parameters, context, feedback), find_command()
-        arguments = self.arguments(call)
-        feedback.pushCommandInfo(process.pasteable(arguments))
+        call = Call(self, parameters, context, feedback)
         try:
-            result = None if feedback.isCanceled() else process.run([command, *arguments], feedback)
+            arguments = self.arguments(call)
+            feedback.pushCommandInfo(process.pasteable(arguments))
+            return self.results(call.run(arguments), call)
+        except process.Cancelled:
+            return {}
         except QgsProcessingException as error:
             raise QgsProcessingException(self._in_own_words(str(error))) from None
-        return {} if result is None else self.results(result, call)
 
-    def load(
-        self, call: Call, source: str, title: str, output: str, height: int, legend: Sequence[Any] = ()
-    ) -> str:
+    def load(self, call: Call, group_name: str, layers: list[ResultLayer]) -> None:
         if call.value("Boolean", "LOAD") and call.context.project():
-            load_later(call.context, source, title, output, height, legend)
-        return source
+            load_later(call.context, group_name, layers)
 
     def _in_own_words(self, text: str) -> str:
         """With the dialog's labels in place of the command's flags."""

@@ -7,7 +7,8 @@ from typing import Any
 
 from qgis import core
 
-from ..controls import Call, Control, Destination, Field, Plain, Polygons, Raster, Rasters
+from ..controls import Call, ClassMapOrResult, Control, Destination, Field, Plain, Polygons, Raster, Rasters
+from ..loading import ResultLayer
 from .base import Algorithm
 from .shared import advanced, overwrite, zones
 
@@ -15,7 +16,8 @@ _FILES = {".html": "REPORT", ".json": "JSON", ".csv": "TABLE"}
 
 
 class Evaluate(Algorithm):
-    """Compares a class map with the truth, and shows where and for whom it is wrong.
+    """Compares a class map, or a result's buildings, with the truth, and shows where and for whom it is
+    wrong.
 
     Give the truth as a raster, or as polygons with a field that holds their class.
 
@@ -29,13 +31,13 @@ class Evaluate(Algorithm):
 
     def controls(self) -> list[Control]:
         return [
-            Raster("INPUT", "Class map", "predictions", required=True),
+            ClassMapOrResult("INPUT", "Class map, or the buildings of a result", option="predictions"),
             Raster("TRUTH", "Truth as a raster"),
-            Polygons("TRUTH_POLYGONS", "Truth as polygons", "truth"),
+            Polygons("TRUTH_POLYGONS", "Truth as polygons", option="truth"),
             Field("CLASS_FIELD", "Field that holds the class", layer="TRUTH_POLYGONS"),
             *zones(),
             Field("GROUP_BY", "Field that groups the zones", layer="ZONES"),
-            Rasters("OTHERS", "Other class maps to compare", "predictions", advanced=True),
+            Rasters("OTHERS", "Other class maps to compare", option="predictions", advanced=True),
             Polygons("AREA", "Areas that are labelled completely", advanced=True),
             *advanced("CLASSES", "MERGE", "GSD", "MIN_AREA", "SCHEDULER"),
             Plain("BLOCK_SIZE", "Block size for the intervals (m)", advanced=True),
@@ -60,7 +62,8 @@ class Evaluate(Algorithm):
             outputs["OUTPUT"] = str(path.parent)
             if path.suffix in _FILES:
                 outputs[_FILES[path.suffix]] = str(path)
-            else:
-                title = f"Accuracy per zone ({path.stem})"
-                outputs["ZONES_LAYER"] = self.load(call, f"{path}|layername=zones", title, "ZONES_LAYER", 0)
+            elif path.suffix == ".gpkg":
+                layer = ResultLayer("ZONES_LAYER", f"{path}|layername=zones", "Accuracy per zone")
+                self.load(call, path.stem, [layer])
+                outputs[layer.output] = layer.source
         return outputs

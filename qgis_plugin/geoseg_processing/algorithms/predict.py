@@ -5,23 +5,30 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from qgis.core import QgsProcessingOutputHtml, QgsProcessingOutputRasterLayer
+from qgis import core
 
+from .. import process, web
 from ..controls import Call, Control, Destination, Extent, Plain, Polygons, Raster, Rasters
-from .shared import Assessing, advanced, model, overwrite
+from ..layers import crs_set_in_qgis, crs_text
+from ..loading import ResultLayer
+from ..records import transform
+from .shared import Counting, about_buildings, about_the_report, advanced, model, overwrite
 
 
-class Predict(Assessing):
+class Predict(Counting):
     """Finds buildings in drone or satellite imagery and grades their damage. It writes a class map, a
     GeoPackage of buildings and a report.
 
     With footprints, it grades those. With zones, it counts the buildings in each.
 
+    An XYZ, WMS or WMTS layer is fetched for the extent that you give, up to 1,000 megapixels. That is
+    about 220 km² for the default model.
+
     A model of your own is a model folder's model.json, or an ONNX file.
 
     To go on after Cancel, save to a folder of your own and run it again.
 
-    Results are not field-validated. The report states the model's limits.
+    The counts are unchecked until you press Review buildings in the toolbar.
     """
 
     title = "Map damaged buildings"
@@ -29,13 +36,13 @@ class Predict(Assessing):
 
     def controls(self) -> list[Control]:
         return [
-            Raster("INPUT", "Imagery", "rasters", required=True),
-            *self.about_buildings(),
-            Extent("EXTENT", "Only this extent", "aoi"),
+            Raster("INPUT", "Imagery", option="rasters", required=True),
+            Rasters("MOSAIC", "More imagery of the same scene", option="rasters"),
+            *about_buildings(),
+            Extent("EXTENT", "Only this extent", option="aoi"),
+            *about_the_report(),
             *model(),
             Polygons("AOI", "Only within these polygons", advanced=True),
-            Rasters("MOSAIC", "More imagery of the same scene", "rasters", advanced=True),
-            Plain("DATE", "Date of the imagery, for the report", advanced=True),
             *advanced("GSD", "BANDS", "DEVICE", "PRECISION", "SCHEDULER"),
             Plain("CLASSES", "Another tool's model: its classes", advanced=True),
             Plain("MODEL_GSD", "Another tool's model: its pixel size (m)", advanced=True),
@@ -46,18 +53,79 @@ class Predict(Assessing):
         ]
 
     def arguments(self, call: Call) -> list[str]:
-        return super().arguments(call) + ["--mosaic"] * bool(call.value("LayerList", "MOSAIC"))
+        arguments = super().arguments(call)
+        if call.value("LayerList", "MOSAIC"):
+            arguments.append("--mosaic")
+        assigned = crs_set_in_qgis(call.value("RasterLayer", "INPUT"))
+        if assigned is not None and assigned.isValid() and "--crs" not in arguments:
+            arguments += ["--crs", crs_text(assigned)]
+        return arguments
+
+    def locate_raster(self, layer: Any, call: Call) -> str:
+        if web.is_web(layer):
+            return str(self._fetch(layer, call))
+        assigned = crs_set_in_qgis(call.value("RasterLayer", "INPUT"))
+        if assigned is not None and assigned == layer.crs():  # it goes as --crs
+            return call.credentials.take_from(layer)
+        return super().locate_raster(layer, call)
 
     def outputs(self) -> list[Any]:
-        own = (
-            QgsProcessingOutputRasterLayer("CLASS_MAP", "Class map"),
-            QgsProcessingOutputHtml("REPORT", "Report"),
-        )
-        return [*own, *super().outputs()]
+        return [
+            core.QgsProcessingOutputRasterLayer("CLASS_MAP", "Class map"),
+            core.QgsProcessingOutputHtml("REPORT", "Report"),
+            *super().outputs(),
+        ]
 
     def results(self, result: dict[str, Any], call: Call) -> dict[str, Any]:
         (scene,) = result["results"]
-        path, outputs = Path(scene["class_map"]), super().results(scene, call)
+        outputs = super().results(scene, call)
         call.feedback.pushInfo(scene["model_limits"] or "")
-        self.load(call, str(path), f"Class map ({path.stem})", "CLASS_MAP", 1, scene["legend"])
-        return {"OUTPUT": str(path.parent), "CLASS_MAP": str(path), "REPORT": scene["report"], **outputs}
+        return {"OUTPUT": str(Path(scene["class_map"]).parent), "REPORT": scene["report"], **outputs}
+
+    def layers(self, result: dict[str, Any], call: Call) -> list[ResultLayer]:
+        # Where there are outlines, the class map would only tint the roofs.
+        class_map = ResultLayer(
+            "CLASS_MAP", result["class_map"], "Class map", result["legend"], visible=not result["counts"]
+        )
+        return [class_map, *super().layers(result, call)]
+
+    def group_name(self, result: dict[str, Any], call: Call) -> str:
+        return str(call.parameters.get("TITLE") or Path(result["class_map"]).stem.removesuffix("_classes"))
+
+    def _fetch(self, layer: Any, call: Call) -> Path:
+        fetch = web.Fetch.plan(layer, _area(call, layer.crs()), self._model_gsd(call), call.context)
+        path = fetch.path_in(Path(call.value("FileOutput", "OUTPUT")))
+        if path.exists() and not call.value("Boolean", "OVERWRITE"):
+            call.feedback.pushInfo(f"'{fetch.name}' was fetched earlier, as {path}")
+        else:
+            fetch.write(path, call.feedback)
+        if call.feedback.isCanceled():
+            raise process.Cancelled
+        return path
+
+    def _model_gsd(self, call: Call) -> float | None:
+        if stated := call.value("String", "MODEL_GSD").strip():
+            try:
+                return None if stated == "native" else float(stated)
+            except ValueError:
+                raise core.QgsProcessingException("--model-gsd takes metres per pixel, or native.") from None
+        chosen = call.value("String", "MODEL_FILE") or call.value("String", "MODEL")
+        gsd: float | None = call.run(["info", chosen])["gsd"]
+        return gsd
+
+
+def _area(call: Call, crs: Any) -> Any:
+    """What to fetch of a web layer: the extent that was asked for, or else that of the imagery's files."""
+    if call.has("EXTENT"):
+        return call.value("Extent", "EXTENT", crs)
+    if call.has("AOI"):
+        polygons = call.value("Source", "AOI")
+        area = core.QgsRectangle()
+        area.setMinimal()
+        for feature in polygons.getFeatures():  # a source's own extent ignores the selection
+            area.combineExtentWith(feature.geometry().boundingBox())
+        return transform(polygons.sourceCrs(), crs).transformBoundingBox(area)
+    after = [call.value("RasterLayer", "INPUT"), *call.value("LayerList", "MOSAIC")]
+    if any(map(web.is_web, after)):
+        raise core.QgsProcessingException("A web layer needs an area to fetch. Fill in 'Only this extent'.")
+    return core.QgsProcessingUtils.combineLayerExtents(after, crs, call.context)

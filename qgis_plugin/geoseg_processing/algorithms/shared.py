@@ -5,12 +5,12 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from qgis.core import QgsProcessingOutputNumber, QgsProcessingOutputVectorLayer
+from qgis import core
 
 from ..controls import Call, Control, Destination, Field, File, Plain, Polygons, Preset, Raster
+from ..loading import ResultLayer
+from ..records import LAYER_TITLES, Record, with_interval
 from .base import Algorithm
-
-_LAYERS = {"buildings": "Buildings", "unmatched": "Buildings with no footprint", "zones": "Counts per zone"}
 
 
 def zones() -> list[Control]:
@@ -20,8 +20,27 @@ def zones() -> list[Control]:
     ]
 
 
+def about_the_report() -> list[Control]:
+    return [
+        Plain("TITLE", "Title"),
+        Plain("DATE", "Date of the imagery"),
+        Plain("BEFORE_DATE", "Date of the before image", advanced=True),
+        Plain("CREDIT", "Credit for the imagery", advanced=True),
+    ]
+
+
+def about_buildings() -> list[Control]:
+    return [
+        Polygons("FOOTPRINTS", "Building footprints to grade"),
+        *zones(),
+        *advanced("ZONES_WHERE", "MIN_AREA", "EXPORT"),
+        Plain("SPLIT", "Split touching buildings", advanced=True),
+        Plain("ALIGN", "Align footprints with the roofs", advanced=True),
+    ]
+
+
 def model() -> list[Control]:
-    return [Preset("MODEL", "Model"), File("MODEL_FILE", "A model of your own, in its place", "model")]
+    return [Preset("MODEL", "Model"), File("MODEL_FILE", "A model of your own, in its place", option="model")]
 
 
 def overwrite() -> Control:
@@ -31,6 +50,8 @@ def overwrite() -> Control:
 def advanced(*names: str) -> list[Control]:
     labels = {
         "MIN_AREA": "Smallest building (m²)",
+        "ZONES_WHERE": "Only zones with FIELD=VALUE, one per line",
+        "EXPORT": "Also export as geojson, fgb, kml, csv or all",
         "GSD": "Pixel size (m), if the file lacks it",
         "BANDS": "Red, green and blue bands, such as 3,2,1",
         "CLASSES": "Class scheme, if the file lacks it",
@@ -46,38 +67,43 @@ def advanced(*names: str) -> list[Control]:
     return [Plain(name, labels[name], advanced=True) for name in names]
 
 
-class Assessing(Algorithm):
-    """The algorithms that write buildings."""
+class Counting(Algorithm):
+    """The algorithms that write or count a record."""
 
     loads_layers = True
 
-    def about_buildings(self) -> list[Control]:
-        return [
-            Polygons("FOOTPRINTS", "Building footprints to grade"),
-            *zones(),
-            *advanced("MIN_AREA"),
-            Plain("SPLIT", "Split touching buildings", advanced=True),
-            Plain("ALIGN", "Align footprints with the roofs", advanced=True),
-            Plain("EXPORT", "Also export as geojson, fgb, kml, csv or all", advanced=True),
-        ]
-
     def outputs(self) -> list[Any]:
-        layers = [
-            QgsProcessingOutputVectorLayer(f"{name.upper()}_LAYER", title) for name, title in _LAYERS.items()
+        return [
+            *(
+                core.QgsProcessingOutputVectorLayer(f"{name.upper()}_LAYER", title)
+                for name, title in LAYER_TITLES.items()
+            ),
+            core.QgsProcessingOutputNumber("BUILDING_COUNT", "Number of buildings"),
         ]
-        return [*layers, QgsProcessingOutputNumber("BUILDING_COUNT", "Number of buildings")]
 
     def results(self, result: dict[str, Any], call: Call) -> dict[str, Any]:
         for grade, count in result["counts"].items():
             call.feedback.pushInfo(f"{grade}: {count:,}")
-        has = {"zones": result["zones"], "unmatched": result["unmatched"], "buildings": result["counts"]}
-        outputs: dict[str, Any] = {"BUILDING_COUNT": sum(result["counts"].values())}
-        for height, layer in enumerate(has):
-            if has[layer]:
-                output, package = f"{layer.upper()}_LAYER", result["buildings"]
-                title = f"{_LAYERS[layer]} ({Path(package).stem})"
-                outputs[output] = self.load(call, f"{package}|layername={layer}", title, output, 2 * height)
-        return outputs
+        if result["no_imagery"]:
+            call.feedback.pushInfo(f"Footprints with no imagery: {result['no_imagery']:,}")
+        for name, estimate in (result["estimates"] or {}).items():
+            if estimate:
+                call.feedback.pushInfo(f"Estimated, {name}: {with_interval(estimate)}")
+        layers = self.layers(result, call)
+        self.load(call, self.group_name(result, call), layers)
+        outputs = {layer.output: layer.source for layer in layers}
+        return {**outputs, "BUILDING_COUNT": sum(result["counts"].values())}
+
+    def layers(self, result: dict[str, Any], call: Call) -> list[ResultLayer]:
+        present = {"buildings": result["counts"], "unmatched": result["unmatched"], "zones": result["zones"]}
+        return [
+            ResultLayer(f"{name.upper()}_LAYER", Record(Path(result["buildings"])).source(name), title)
+            for name, title in LAYER_TITLES.items()
+            if present[name]
+        ]
+
+    def group_name(self, result: dict[str, Any], call: Call) -> str:
+        return str(call.parameters.get("TITLE") or Record(Path(result["buildings"])).name)
 
 
 class Learning(Algorithm):
@@ -90,13 +116,13 @@ class Learning(Algorithm):
             Polygons("LABELS", "Labels as polygons"),
             Field("CLASS_FIELD", "Field that holds the class", layer="LABELS"),
             Polygons("AREA", "Areas that are labelled completely"),
-            Raster("LABEL_RASTER", "Labels as a raster", "labels", advanced=True),
+            Raster("LABEL_RASTER", "Labels as a raster", option="labels", advanced=True),
         ]
 
     def about_the_run(self) -> list[Control]:
         return [
             Plain("STEPS", "Training steps, in place of the recipe's"),
-            File("RECIPE_FILE", "Recipe file", "recipe", advanced=True, kinds="Recipes (*.toml)"),
+            File("RECIPE_FILE", "Recipe file", option="recipe", advanced=True, kinds="Recipes (*.toml)"),
             *advanced(
                 "CLASSES", "MERGE", "WHERE", "GSD", "BANDS", "BATCH_SIZE", "SEED", "SETTINGS", "DEVICE"
             ),
@@ -105,7 +131,7 @@ class Learning(Algorithm):
         ]
 
     def outputs(self) -> list[Any]:
-        return [QgsProcessingOutputNumber("MIOU", "Mean IoU on the validation data")]
+        return [core.QgsProcessingOutputNumber("MIOU", "Mean IoU on the validation data")]
 
     def results(self, result: dict[str, Any], call: Call) -> dict[str, Any]:
         scores = {**result["iou"], "mean": result["miou"], "mean before training": result["initial_miou"]}

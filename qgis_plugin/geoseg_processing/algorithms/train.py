@@ -23,7 +23,7 @@ class Train(Learning):
 
     def controls(self) -> list[Control]:
         return [
-            Raster("INPUT", "Imagery", "data"),
+            Raster("INPUT", "Imagery", option="data"),
             *self.about_labels(),
             Folder("DATA", "Data set, in place of imagery and labels"),
             Preset("RECIPE", "Recipe", first="finetune"),

@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from ..controls import Call, Control, Destination, Raster
-from .shared import Assessing, advanced, overwrite
+from .shared import Counting, about_buildings, about_the_report, advanced, overwrite
 
 
-class Vectorize(Assessing):
+class Vectorize(Counting):
     """Turns a class map into building polygons, each with its commonest grade.
 
     With footprints, it grades those. With zones, it counts the buildings in each.
@@ -20,8 +20,9 @@ class Vectorize(Assessing):
 
     def controls(self) -> list[Control]:
         return [
-            Raster("INPUT", "Class map", "class_map", required=True),
-            *self.about_buildings(),
+            Raster("INPUT", "Class map", option="class_map", required=True),
+            *about_buildings(),
+            *about_the_report(),
             *advanced("CLASSES", "GSD"),
             overwrite(),
             Destination("OUTPUT", "GeoPackage for the results", kinds="GeoPackage (*.gpkg)"),

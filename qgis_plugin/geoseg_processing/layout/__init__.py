@@ -1,0 +1,1 @@
+"""The print layout of a result, with an atlas page for each zone."""
