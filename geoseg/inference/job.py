@@ -45,7 +45,7 @@ def _identity(value: Any) -> object:
     if isinstance(value, Model):
         return value.digest, replace(value, name="", weights=None, graph=None, int8=None)
     if isinstance(value, RasterSource):
-        return None
+        return str(value) if value.is_remote else None
     if isinstance(value, dict):
         return [(_identity(key), _identity(item)) for key, item in value.items()]
     if isinstance(value, tuple):

@@ -12,10 +12,10 @@ from safetensors.numpy import load_file
 
 from geoseg.errors import InputError
 from geoseg.inference.runtimes.int8 import quantise
-from geoseg.inference.runtimes.quiet_openvino import ov
+from geoseg.inference.runtimes.quiet_openvino import ops, ov
 from geoseg.inference.runtimes.upconv import fuse_upsampling
 from geoseg.models.cache import cache_folder, graph_path, store
-from geoseg.models.model import Model
+from geoseg.models.model import GRAPH_INPUTS, GRAPH_OUTPUTS, Model
 from geoseg.version import __version__
 
 _KEPT_NETWORKS = 8
@@ -41,44 +41,41 @@ def suits_bfloat16(model: Model) -> bool:
     )
 
 
-def read_graph(model: Model, window_shape: tuple[int, int]) -> Any:
+def read_graph(model: Model, window_shape: tuple[int, int], dates: int = 1) -> Any:
+    """With an input and an output for each date: the after image's, then those that compare the two."""
     path = graph_path(model)
     try:
         graph = core().read_model(path)
-        graph.reshape([1, len(model.bands), *window_shape])
+        shape = ov.PartialShape([1, len(model.bands), *window_shape])
+        graph.reshape(dict.fromkeys(range(len(graph.inputs) if model.takes_before else 1), shape))
+        if model.takes_before:
+            results = [graph.output(name).get_node() for name in GRAPH_OUTPUTS[:dates]]
+            graph = ov.Model(results, [graph.input(name).get_node() for name in GRAPH_INPUTS[:dates]])
     except RuntimeError as error:
         raise _unusable(model, window_shape, error) from error
     return graph
 
 
-def compiled_network(model: Model, window_shape: tuple[int, int], precision: str, streams: int) -> Any:
+def compiled_network(
+    model: Model, window_shape: tuple[int, int], dates: int, precision: str, streams: int
+) -> Any:
     """From uint8 pixels to float32 scores. Compiling takes longer than a tile does, so results are cached."""
     floats = "bf16" if precision != "float32" and suits_bfloat16(model) else "f32"
     settings = {"NUM_STREAMS": streams, "INFERENCE_PRECISION_HINT": floats, "ENABLE_CPU_PINNING": False}
     processor = [
         core().get_property("CPU", name) for name in ("FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES")
     ]
-    facts = (
-        __version__,
-        ov.__version__,
-        processor,
-        model.digest,
-        model.mean,
-        model.std,
-        window_shape,
-        precision,
-    )
-    path = (
-        cache_folder()
-        / f"{hashlib.sha256(repr((facts, settings, _instruction_cap())).encode()).hexdigest()[:32]}.network"
-    )
+    # OpenVINO's CACHE_DIR needs the graph read and rewritten first, and takes half as long again for that.
+    build = __version__, ov.__version__, processor, _instruction_cap(), settings
+    use = model.digest, model.mean, model.std, window_shape, dates, precision
+    path = cache_folder() / f"{hashlib.sha256(repr((build, use)).encode()).hexdigest()[:32]}.network"
     with suppress(OSError, RuntimeError):
         stored = path.read_bytes()
         if hashlib.sha256(stored[32:]).digest() == stored[:32]:
             path.touch()
             return core().import_model(io.BytesIO(stored[32:]), "CPU", settings)
     try:
-        network = core().compile_model(_prepared(model, window_shape, precision), "CPU", settings)
+        network = core().compile_model(_prepared(model, window_shape, dates, precision), "CPU", settings)
     except RuntimeError as error:
         raise _unusable(model, window_shape, error) from error
     # The cache only saves time, so a read-only home is no fault.
@@ -92,8 +89,8 @@ def compiled_network(model: Model, window_shape: tuple[int, int], precision: str
     return network
 
 
-def _prepared(model: Model, window_shape: tuple[int, int], precision: str) -> Any:
-    graph = read_graph(model, window_shape)
+def _prepared(model: Model, window_shape: tuple[int, int], dates: int, precision: str) -> Any:
+    graph = read_graph(model, window_shape, dates)
     if precision == "int8":
         assert model.int8 is not None
         try:
@@ -102,10 +99,15 @@ def _prepared(model: Model, window_shape: tuple[int, int], precision: str) -> An
             raise InputError(f"{model.int8}: is damaged or does not fit its graph: {error}") from error
     else:
         fuse_upsampling(graph)
+    if dates > 1:
+        graph = ov.Model(
+            [ops.concat([result.input_value(0) for result in graph.get_results()], 1)], graph.get_parameters()
+        )
     steps = ov.preprocess.PrePostProcessor(graph)
-    steps.input().tensor().set_element_type(ov.Type.u8).set_layout(ov.Layout("NCHW"))
-    normalise = steps.input().preprocess().convert_element_type(ov.Type.f32)
-    normalise.mean([255 * value for value in model.mean]).scale([255 * value for value in model.std])
+    for date in range(dates):
+        steps.input(date).tensor().set_element_type(ov.Type.u8).set_layout(ov.Layout("NCHW"))
+        normalise = steps.input(date).preprocess().convert_element_type(ov.Type.f32)
+        normalise.mean([255 * value for value in model.mean]).scale([255 * value for value in model.std])
     steps.output(0).tensor().set_element_type(ov.Type.f32)
     return steps.build()
 

@@ -1,5 +1,6 @@
 """Running ONNX graphs on the CPU with OpenVINO."""
 
+import platform
 import threading
 from collections.abc import Iterator, Sequence
 from queue import SimpleQueue
@@ -22,31 +23,36 @@ _compiling = threading.Lock()
 
 class CpuRuntime:
     def __init__(self, model: Model, precision: str = "auto") -> None:
-        self._model, self.engine = model, Engine("cpu", _precision(model, precision), _WINDOWS_PER_SIDE)
+        """`auto` is the first of `cpu_precisions`, unchecked."""
+        chosen = cpu_precisions(model)[0] if precision == "auto" else precision
+        self._model, self.engine = model, Engine("cpu", chosen, _WINDOWS_PER_SIDE)
+        # Both by the shape of a window, bands included.
         self._requests: dict[tuple[int, ...], SimpleQueue[Any]] = {}
-        self._streams: dict[tuple[int, int], int] = {}
+        self._streams: dict[tuple[int, ...], int] = {}
 
-    def prepare(self, window_shape: tuple[int, int], window_count: int) -> int:
+    def prepare(self, window_shape: tuple[int, int], window_count: int, dates: int = 1) -> int:
         _, cores = core().get_property("CPU", "RANGE_FOR_STREAMS")
         streams: int = min(cores, max(1, window_count), _MAX_STREAMS)
+        shape = dates * len(self._model.bands), *window_shape
         with _compiling:
-            if self._streams.get(window_shape, 0) < streams:
+            if self._streams.get(shape, 0) < streams:
                 # Tiles of many sizes would otherwise fill the memory with networks.
-                for shape in list(self._streams)[:-_KEPT_SHAPES]:
-                    del self._requests[shape], self._streams[shape]
-                self._requests[window_shape] = self._compile(window_shape, streams)
-                self._streams[window_shape] = streams
+                for old in list(self._streams)[:-_KEPT_SHAPES]:
+                    del self._requests[old], self._streams[old]
+                self._requests[shape] = self._compile(window_shape, dates, streams)
+                self._streams[shape] = streams
                 # OpenVINO's bindings can deadlock if two threads are the first to make an array.
-                list(self.run([np.zeros((len(self._model.bands), *window_shape), np.uint8)]))
+                list(self.run([np.zeros(shape, np.uint8)]))
         # One more than the network uses, to read and trace meanwhile.
         return streams + 1
 
     def run(self, windows: Sequence[Array]) -> Iterator[Array]:
         for window in windows:
-            idle = self._requests[window.shape[1:]]
+            idle = self._requests[window.shape]
             request = idle.get()
             try:
-                request.get_input_tensor().data[0] = window
+                for date, pixels in enumerate(np.split(window, len(window) // len(self._model.bands))):
+                    request.get_input_tensor(date).data[0] = pixels
                 request.infer(share_outputs=True)
                 yield request.get_output_tensor(0).data.reshape(-1, *window.shape[1:])
             finally:
@@ -69,10 +75,10 @@ class CpuRuntime:
             np.maximum(best, scores[channel], out=best)
         return winners, bool(np.isfinite(best).all())
 
-    def _compile(self, window_shape: tuple[int, int], streams: int) -> SimpleQueue[Any]:
+    def _compile(self, window_shape: tuple[int, int], dates: int, streams: int) -> SimpleQueue[Any]:
         model = self._model
-        compiled = compiled_network(model, window_shape, self.engine.precision, streams)
-        shape, expected = tuple(compiled.output(0).shape), (1, model.output_channels, *window_shape)
+        compiled = compiled_network(model, window_shape, dates, self.engine.precision, streams)
+        shape, expected = tuple(compiled.output(0).shape), (1, dates * model.output_channels, *window_shape)
         if shape[-2:] != window_shape or np.prod(shape) != np.prod(expected):
             raise InputError(
                 f"{graph_path(model)}: its output has the shape {shape}, where {expected} is needed"
@@ -84,8 +90,12 @@ class CpuRuntime:
         return requests
 
 
-def _precision(model: Model, wanted: str) -> str:
-    """Nothing is known of how another tool's ONNX graph bears rounding, so it stays in float32."""
-    if wanted == "float32" or model.weights is None:
-        return "float32"
-    return "int8" if model.int8 else "bfloat16" if suits_bfloat16(model) else "float32"
+def cpu_precisions(model: Model) -> list[str]:
+    """Those that suit the model here, the fastest first."""
+    # Nothing is known of how another tool's ONNX graph bears rounding.
+    if model.weights is None:
+        return ["float32"]
+    # On ARM, OpenVINO's int8 lacks per-channel scales, and has given random results for MobileNets.
+    is_x86 = platform.machine().lower() in ("x86_64", "amd64")
+    suits = {"int8": bool(model.int8) and is_x86, "bfloat16": suits_bfloat16(model), "float32": True}
+    return [precision for precision, is_suited in suits.items() if is_suited]

@@ -4,6 +4,7 @@ Each input channel gets a scale of its own, which is folded into the weights (Xi
 SmoothQuant). The mean error from rounding the weights is added back (Nagel et al. 2019).
 """
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -20,8 +21,8 @@ Ranges = Mapping[str, Array]
 _TOP_WEIGHT, _TOP_DEPTHWISE_WEIGHT = 63, 127
 
 
-def measure_ranges(graph: Any, batches: Iterable[Array]) -> dict[str, Array]:
-    """Run normalised windows through a graph of fixed size."""
+def measure_ranges(graph: Any, batches: Iterable[Array | tuple[Array, ...]]) -> dict[str, Array]:
+    """Run normalised windows through a graph of fixed size. For two dates, each batch is a tuple."""
     inputs = {node.input_value(0).get_any_name(): node.input_value(0) for node, _ in _convolutions(graph)}
     probe = ov.Model([ops.result(tensor) for tensor in inputs.values()], graph.get_parameters())
     request = (
@@ -53,15 +54,31 @@ def quantise(graph: Any, ranges: Ranges) -> int:
 
 
 def _convolutions(graph: Any) -> list[tuple[Any, Array]]:
-    """With their weights. The first two, and those of a single pixel, cost little and are sensitive."""
+    """With their weights. The first two after each input cost little and are sensitive, so they are left."""
     found = []
+    # The inputs that each node depends on, and how many convolutions each set of them has had.
+    origins: dict[Any, frozenset[Any]] = {}
+    counts: Counter[frozenset[Any]] = Counter()
     for node in graph.get_ordered_ops():
-        if node.get_type_name() in ("Convolution", "GroupConvolution") and node.input_value(0).get_names():
-            weights, shape = constant_of(node.input_value(1).get_node()), node.get_output_partial_shape(0)
-            if weights is not None and shape.is_static and len(shape) == 4 and shape.to_shape()[2] > 1:
-                is_dense = node.get_type_name() == "Convolution"
-                found += [(node, weights)] * (is_dense or weights.shape[1] == 1 == weights.shape[-3])
-    return found[2:]
+        earlier = [origins[value.get_node()] for value in node.input_values()]
+        origin = frozenset([node]) if node.get_type_name() == "Parameter" else frozenset().union(*earlier)
+        origins[node] = origin
+        if (weights := _weights_to_round(node)) is not None:
+            counts[origin] += 1
+            if counts[origin] > 2 or len(origin) > 1:
+                found.append((node, weights))
+    return found
+
+
+def _weights_to_round(node: Any) -> Array | None:
+    """Of a dense or depthwise convolution, unless it is of a single pixel."""
+    if node.get_type_name() not in ("Convolution", "GroupConvolution") or not node.input_value(0).get_names():
+        return None
+    weights, shape = constant_of(node.input_value(1).get_node()), node.get_output_partial_shape(0)
+    if weights is None or not shape.is_static or len(shape) != 4 or shape.to_shape()[2] == 1:
+        return None
+    is_dense = node.get_type_name() == "Convolution"
+    return weights if is_dense or weights.shape[1] == 1 == weights.shape[-3] else None
 
 
 def _rewrite(node: Any, weights: Array, low: Array, mean: Array, high: Array) -> None:
