@@ -124,7 +124,11 @@ def vector_details(name: str) -> Callable[[Any], Any]:
                     raise click.UsageError(
                         f"--{name}-layer, -crs and -encoding describe --{name}, so give that too"
                     )
-                settings[name] = geoseg.VectorFile(settings[name], **said)
+                given = settings[name]
+                if isinstance(given, tuple):
+                    settings[name] = [geoseg.VectorFile(path, **said) for path in given]
+                else:
+                    settings[name] = geoseg.VectorFile(given, **said)
             command(**settings)
 
         return merged
@@ -132,8 +136,10 @@ def vector_details(name: str) -> Callable[[Any], Any]:
     return together(*(click.option(f"--{name}-{detail}", hidden=True) for detail in details), merge)
 
 
-def vector(name: str, help: str, metavar: str = "FILE") -> Callable[[Any], Any]:
-    return together(click.option(f"--{name}", metavar=metavar, help=help), vector_details(name))
+def vector(name: str, help: str, metavar: str = "FILE", multiple: bool = False) -> Callable[[Any], Any]:
+    return together(
+        click.option(f"--{name}", metavar=metavar, multiple=multiple, help=help), vector_details(name)
+    )
 
 
 output_folder = click.option(
@@ -180,6 +186,11 @@ about_the_report = together(
     zones,
     click.option("--zones-where", multiple=True, metavar="FIELD=A,B", help="Only zones with these values."),
     click.option(
+        "--group-by",
+        metavar="FIELD",
+        help="A field of the zones. Gives totals and accuracy for each of its values.",
+    ),
+    click.option(
         "--export",
         multiple=True,
         metavar="FORMATS",
@@ -191,10 +202,15 @@ about_the_report = together(
     click.option("--credit", metavar="TEXT", help="Whose imagery it is, for the report."),
 )
 about_buildings = together(
-    vector("footprints", "Grade these buildings, and not just those detected."),
+    vector(
+        "footprints",
+        "Grade these buildings, and not just those detected. Repeat for more files.",
+        multiple=True,
+    ),
     about_the_report,
     min_area,
     click.option("--split/--no-split", default=True, help="Split touching buildings.  [default: yes]"),
+    click.option("--square/--no-square", default=True, help="Square the detected outlines.  [default: yes]"),
     click.option(
         "--align/--no-align", default=True, help="Find how far footprints sit off the roofs.  [default: yes]"
     ),

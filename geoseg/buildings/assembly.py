@@ -1,54 +1,72 @@
 """From a scene's blocks to the record's layers of buildings, for `predict` and `vectorize` alike."""
 
 import math
-import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import shapely
 
 from geoseg import defaults
 from geoseg.arrays import Array, Box
-from geoseg.buildings.detection.joining import PieceJoiner
-from geoseg.buildings.detection.layer import write_detected
-from geoseg.buildings.detection.pieces import SCORE_UNIT, Piece
-from geoseg.buildings.detection.splitting import Splitter
-from geoseg.buildings.footprints.scores import Cells, ScoreRaster
-from geoseg.buildings.grading import Calibration
+from geoseg.buildings.findings import NOMINAL_PIXEL_M, Detector, Finder, Findings
+from geoseg.buildings.footprints.scores import ScoreRaster
+from geoseg.buildings.grading import Calibration, Grader, nullable
 from geoseg.errors import InputError
 from geoseg.rasters.grid import Grid
-from geoseg.rasters.sources import PathLike
 from geoseg.schemes import Scheme
-from geoseg.vectors.files import Layer, VectorFile
+from geoseg.vectors.files import Layer, VectorFile, VectorLike
+from geoseg.vectors.writing import write_polygons
+from geoseg.zones.membership import centres_of, lie_within
 
-AddBlock = Callable[[Box, Sequence[Piece], Cells | None], None]
+# Ground this far around an area of interest is mapped too, so that the buildings on its edge are whole.
+_AOI_MARGIN_M = 100
+
+AddBlock = Callable[[Box, Findings], None]
+
+
+def with_margin(area: Array, grid: Grid) -> Array:
+    """The ground to map for the buildings of an area of interest. Both are in the grid's pixels."""
+    margin = _AOI_MARGIN_M / (grid.gsd() or NOMINAL_PIXEL_M)
+    return np.asarray(shapely.buffer(shapely.simplify(area, 1), margin, quad_segs=2))
+
+
+def check_min_area(min_area: float) -> None:
+    if not 0 <= min_area < math.inf:
+        raise InputError(f"--min-area must be 0 or more square metres, not {min_area}")
 
 
 @dataclass(frozen=True, kw_only=True)
 class BuildingOptions:
     """What to make of a scene's buildings."""
 
-    footprints: PathLike | Sequence[PathLike] | None = None
+    footprints: VectorLike | Sequence[VectorLike] | None = None
     min_area: float = defaults.MIN_AREA_M2
     split: bool = True
+    square: bool = True
     align: bool = True
 
     def __post_init__(self) -> None:
-        if not 0 <= self.min_area < math.inf:
-            raise InputError(f"--min-area must be 0 or more square metres, not {self.min_area}")
+        check_min_area(self.min_area)
 
     @cached_property
     def footprint_layers(self) -> list[Layer]:
-        given = [self.footprints] if isinstance(self.footprints, str | os.PathLike) else self.footprints
-        return [Layer.of(VectorFile.of(file, "footprints")) for file in given or ()]
+        if self.footprints is None:
+            return []
+        given = self.footprints if isinstance(self.footprints, list | tuple) else [self.footprints]
+        return [Layer.of(VectorFile.of(file, "footprints")) for file in given]
+
+    @property
+    def footprint_names(self) -> tuple[str, ...]:
+        return tuple(Path(layer.file).name for layer in self.footprint_layers)
 
     @property
     def footprint_files(self) -> list[Path]:
-        return [Path(layer.file) for layer in self.footprint_layers]
+        return [Path(layer.file) for layer in self.footprint_layers if layer.file.frame is None]
 
     def building_layers(self, scheme: Scheme) -> list[str]:
         if not self.footprint_layers:
@@ -68,59 +86,87 @@ class Assembly:
     options: BuildingOptions
     calibration: Calibration | None = None
     within: Array | None = None
-
-    @property
-    def splitter(self) -> Splitter | None:
-        return Splitter.at(self.grid.gsd() or 0.5) if self.options.split else None
+    compares: bool = False
 
     @cached_property
-    def scores(self) -> ScoreRaster | None:
-        """Where the blocks' scores are kept to grade footprints by."""
-        if not self.options.footprint_layers:
-            return None
-        return ScoreRaster(self.path.with_name("scores.tif"), self.grid, len(self.scheme.grades))
+    def finder(self) -> Finder:
+        scores = None
+        if self.options.footprint_layers:
+            path = self.path.with_name("footprint_scores.tif")
+            scores = ScoreRaster(path, self.grid, len(self.scheme.grades), self.compares)
+        return Finder(self.grid, self.scheme, self.options.split, scores, self.compares)
+
+    @property
+    def _grader(self) -> Grader:
+        return Grader(self.scheme, self.calibration)
 
     @contextmanager
     def collecting(self, show_stage: Callable[[str], None]) -> Iterator[AddBlock]:
         """Yield the function that takes the blocks. On leaving, the layers of buildings are complete."""
+        detector, scores = (
+            Detector(self.finder, self.options.min_area, self.options.square),
+            self.finder.scores,
+        )
         if not self.scheme.grades:
             yield lambda *_: None
-        elif self.scores is None:
+        elif scores is None:
             with self._detected_layer("buildings") as write:
-                yield self._joining(write, lambda _: None)
+
+                def add(box: Box, findings: Findings) -> None:
+                    if found := detector.add(box, findings):
+                        write(found.outlines, found.areas, found.means)
+
+                yield add
         else:
-            from geoseg.buildings.footprints.layer import open_footprints  # Arrow is slow to import
+            with self._grading_footprints(detector, scores, show_stage) as add_block:
+                yield add_block
 
-            show_stage("reading footprints")
-            (source,) = self.options.footprint_layers
-            with open_footprints(source, self.scores, self.within) as footprints:
-                with self.scores.writing() as write_cells:
-                    yield self._joining(footprints.detected.add, write_cells)
-                show_stage("grading footprints")
-                # Written first, so that tools which open only one layer open this one.
-                footprints.write(
-                    self.path, footprints.survey(self.options.align), self.calibration, self.scheme
-                )
-                with self._detected_layer("unmatched") as write:
-                    for found in map(footprints.unmatched.within, sorted(footprints.unmatched.tiles())):
-                        write(found.outlines(), found.figures)
+    @contextmanager
+    def _grading_footprints(
+        self, detector: Detector, scores: ScoreRaster, show_stage: Callable[[str], None]
+    ) -> Iterator[AddBlock]:
+        from geoseg.buildings.footprints.layer import open_footprints  # Arrow is slow to import
 
-    def _joining(
-        self, take: Callable[[Array, Array], None], write_cells: Callable[[Cells], None]
-    ) -> AddBlock:
-        joiner = PieceJoiner(self.grid.box, self.splitter)
+        def add(box: Box, findings: Findings) -> None:
+            if findings.cells:
+                write_cells(findings.cells)
+            if found := detector.add(box, findings):
+                footprints.detected.add(found.outlines, np.column_stack([found.areas, found.means]))
 
-        def add(box: Box, pieces: Sequence[Piece], cells: Cells | None) -> None:
-            if cells:
-                write_cells(cells)
-            if buildings := joiner.add(box, pieces):
-                outlines = np.array([building.outline for building in buildings], dtype=object)
-                sums = np.array([building.score_sums for building in buildings])
-                take(outlines, sums / (SCORE_UNIT * shapely.area(outlines))[:, None])
+        show_stage("reading footprints")
+        mapped = None if self.within is None else with_margin(self.within, self.grid)
+        with open_footprints(self.options.footprint_layers, scores, self._grader, mapped) as footprints:
+            with scores.writing() as write_cells:
+                yield add
+            show_stage("grading footprints")
+            # Written first, so that tools which open only one layer open this one.
+            footprints.write(self.path, self.options.align, self._is_wanted)
+            with self._detected_layer("unmatched") as write:
+                for found in map(footprints.unmatched.within, sorted(footprints.unmatched.tiles())):
+                    write(found.outlines(), found.figures[:, 0], found.figures[:, 1:])
 
-        return add
+    def _is_wanted(self, outlines: Array) -> Array:
+        if self.within is None:
+            return np.ones(len(outlines), bool)
+        return lie_within(centres_of(outlines), self.within)
 
-    def _detected_layer(self, name: str) -> AbstractContextManager[Callable[[Array, Array], None]]:
-        return write_detected(
-            self.path, name, self.grid, self.options.min_area, self.calibration, self.scheme
-        )
+    @contextmanager
+    def _detected_layer(self, name: str) -> Iterator[Callable[[Array, Array, Array], None]]:
+        """Yield a function that takes outlines, their areas and their mean measures."""
+        has_scale, count = self.grid.pixel_size_m() is not None, 0
+
+        def add(outlines: Array, areas: Array, means: Array) -> None:
+            nonlocal count
+            wanted = np.flatnonzero(self._is_wanted(outlines))
+            columns: dict[str, list[Any]] = {
+                "building_id": list(range(count + 1, count + 1 + len(wanted))),
+                "area_m2": nullable(np.where(has_scale, areas[wanted], np.nan), 2),
+            }
+            count += len(wanted)
+            shapes = shapely.orient_polygons(
+                shapely.transform(outlines[wanted], self.grid.to_crs_coordinates)
+            )
+            write(shapes, columns | self._grader.columns(means[wanted]))
+
+        with write_polygons(self.path, name, self.grid.crs, self._grader.field_types) as write:
+            yield add

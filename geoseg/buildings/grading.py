@@ -1,4 +1,4 @@
-"""From a building's mean scores to its grade, its confidence and its other fields."""
+"""From what was measured over a building to its grade, its confidence and its other fields."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -8,55 +8,135 @@ from typing import Any
 import numpy as np
 
 from geoseg.arrays import Array
+from geoseg.buildings.ground import GROUND_MEASURES
 from geoseg.schemes import NOT_ASSESSED, Scheme
 
 CHECK_BELOW = 0.6
 MIN_VISIBLE = 0.5
-# Mean building score that a footprint needs. Rubble scores low, but so does a cloud, so calling a
-# building undamaged takes more.
-MIN_EVIDENCE_DAMAGED, MIN_EVIDENCE_UNDAMAGED = 0.005, 0.03
+MAX_CONFIDENCE = 0.99
+# With a lower mean score for any building, the model has made out no roof, and the ground decides.
+MIN_ROOF = 0.02
+# What thick haze adds to that, and the share of the confidence that it takes away.
+_ROOF_IN_HAZE, _DOUBT_IN_HAZE = 0.5, 0.5
+_CONFIDENCE_WITHOUT_ROOF = 0.5
+# Rubble looks like ground, so models score it low inside a footprint.
+_DESTROYED_WEIGHT = 3.0
 
-# Per kind of building, "detected" or "given": the weights of `calibration_terms`.
+# The weights of `calibration_terms` for "detected" and "given" buildings. With PAIR after the kind, they
+# are for those graded from two dates.
 Calibration = Mapping[str, Sequence[float]]
+PAIR = "-pair"
+
+# Filled in by whatever reports on the record or regrades it.
+LATER_FIELDS = ("review_order", "regraded_damage", "zone")
 
 
 @dataclass(frozen=True)
-class Grades:
-    """Per building: an index into the scheme's grades, or -1 if not assessed. NaN stands for null."""
+class Evidence:
+    """Means over each building's pixels, from 0 to 1. `scores` and `votes` are (buildings, grades).
+
+    `votes` choose the grade. `roof` is the score for any building in the after image alone, and `compared`
+    the share that has a before image. The rest is from `describe_ground`.
+    """
+
+    scores: Array
+    votes: Array
+    haze: Array
+    bare: Array
+    hidden: Array
+    roof: Array
+    compared: Array
+
+    @staticmethod
+    def measures(scores: Array, votes: Array, ground: Array, two_dates: Sequence[Array] = ()) -> list[Array]:
+        """A row of each pixel's values for each thing to average. `two_dates` is `roof` and `compared`."""
+        return [*scores, *votes, *GROUND_MEASURES.take(ground, axis=1), *two_dates]
+
+    @staticmethod
+    def measure_count(grades: int, compares: bool) -> int:
+        return 2 * grades + len(GROUND_MEASURES) + (2 if compares else 0)
+
+    @classmethod
+    def of(cls, means: Array, grades: int) -> "Evidence":
+        """From the means (buildings, measures) of `measures`."""
+        scores, votes, rest = np.split(means, [grades, 2 * grades], axis=1)
+        haze, bare, hidden, *two_dates = rest.T
+        roof, compared = two_dates or (scores.sum(axis=1), np.zeros(len(means)))
+        return cls(scores, votes, haze, bare, hidden, roof, compared)
+
+
+@dataclass(frozen=True)
+class Grader:
+    """Where the classes come from a class map and not from a model, `calibration` is None."""
 
     scheme: Scheme
-    indexes: Array
-    confidence: Array
-    shares: Array
+    calibration: Calibration | None
 
-    def columns(self) -> dict[str, list[Any]]:
-        grades, assessed = self.scheme.grades, self.indexes >= 0
-        names, damaged = [grade.name for grade in grades], [grade.damaged for grade in grades]
-        damage = np.array([*names, NOT_ASSESSED], object)[self.indexes].tolist()
+    @property
+    def field_types(self) -> dict[str, str]:
+        return (
+            {"building_id": "int", "damage": "str", "damaged": "bool", "confidence": "float"}
+            | {"check_first": "bool", "reviewed": "bool", "model_damage": "str", "model_confidence": "float"}
+            | {"unassessed_because": "str", "graded_from": "str"}
+            | dict.fromkeys(["area_m2", *share_fields(self.scheme)], "float")
+        )
+
+    def columns(self, means: Array, visible: Array | None = None) -> dict[str, list[Any]]:
+        """All fields but the id and the area. Given footprints have the share of each that is `visible`."""
+        grades = self.scheme.grades
+        evidence = Evidence.of(means, len(grades))
+        scores, votes = evidence.scores, evidence.votes.copy()
+        if visible is not None and self.calibration is not None:
+            scores = footprint_scores(scores, self.scheme)
+            votes = scores.copy()
+        is_unseen = np.zeros(len(means), bool) if visible is None else visible < MIN_VISIBLE
+        is_compared = evidence.compared > 0.5
+        # A building that was detected in the after image has a roof there.
+        is_known = is_compared | (visible is not None)
+        is_obscured = (
+            is_known & (evidence.roof < MIN_ROOF + _ROOF_IN_HAZE * evidence.haze) & (evidence.hidden > 0.5)
+        )
+        is_gone = is_known & (evidence.roof < MIN_ROOF) & (evidence.bare > 0.5)
+        is_doubtful = scores.sum(axis=1) < MIN_ROOF
+        if grades[-1].damaged:
+            overruled = is_gone & (best_grades(votes) < len(grades) - 1)
+            votes[overruled] = np.eye(len(grades))[-1]
+            is_doubtful |= overruled
+        is_assessed = ~(is_unseen | is_obscured)
+
+        confidence = self._confidence(scores, "detected" if visible is None else "given", is_compared)
+        confidence = np.minimum(confidence, np.where(is_doubtful, _CONFIDENCE_WITHOUT_ROOF, MAX_CONFIDENCE))
+        confidence *= 1 - _DOUBT_IN_HAZE * evidence.haze
+        shares = votes / np.maximum(votes.sum(axis=1, keepdims=True), 1e-12)
+        shares[~is_assessed] = confidence[~is_assessed] = np.nan
+        indexes = np.where(is_assessed, best_grades(votes), -1)
+        damage = _chosen([*(grade.name for grade in grades), NOT_ASSESSED], indexes)
+        dates = np.where(is_assessed & (self.calibration is not None), is_compared, -1)
         return {
             "damage": damage,
+            "damaged": _chosen([*(grade.damaged for grade in grades), None], indexes),
+            "confidence": nullable(confidence, 4),
+            "check_first": (~is_unseen & (is_obscured | (confidence < CHECK_BELOW))).tolist(),
+            "reviewed": [False] * len(means),
             "model_damage": damage,
-            "damaged": np.array([*damaged, None], object)[self.indexes].tolist(),
-            "confidence": nullable(self.confidence, 4),
-            "check_first": (~assessed | (self.confidence < CHECK_BELOW)).tolist(),
-            "reviewed": [False] * len(assessed),
-        } | {
-            field: nullable(shares, 4)
-            for field, shares in zip(share_fields(self.scheme), self.shares.T, strict=True)
-        }
+            "model_confidence": nullable(confidence, 4),
+            "unassessed_because": _chosen(
+                ["no-imagery", "obscured", None], np.select([is_unseen, is_obscured], [0, 1], -1)
+            ),
+            "graded_from": _chosen(["after", "before-and-after", None], dates),
+        } | {name: nullable(own, 4) for name, own in zip(share_fields(self.scheme), shares.T, strict=True)}
 
-
-def field_types(scheme: Scheme) -> dict[str, str]:
-    fields = {"building_id": "int", "damage": "str", "damaged": "bool", "confidence": "float"}
-    return (
-        fields
-        | {"check_first": "bool", "reviewed": "bool", "model_damage": "str"}
-        | dict.fromkeys(["area_m2", *share_fields(scheme)], "float")
-    )
-
-
-# Filled in by whatever reports on the record or regrades it.
-LATER_FIELDS = ("review_order", "regraded_damage", "unassessed_because", "zone")
+    def _confidence(self, scores: Array, kind: str, is_compared: Array) -> Array:
+        if self.calibration is None:
+            return np.full(len(scores), np.nan)
+        # Uncalibrated, it is the best score. A given footprint is known to be a building.
+        confidence: Array = scores.max(axis=1) / (
+            np.maximum(scores.sum(axis=1), 1e-12) if kind == "given" else 1
+        )
+        for key, own in (kind, slice(None)), (kind + PAIR, is_compared):
+            if weights := self.calibration.get(key):
+                confidence[own] = 1 / (1 + np.exp(-calibration_terms(scores[own]) @ weights))
+        return confidence
 
 
 def share_fields(scheme: Scheme) -> list[str]:
@@ -71,38 +151,19 @@ def nullable(values: Array, digits: int) -> list[float | None]:
     return list(np.where(np.isnan(values), np.array(None), values.astype(float).round(digits)).tolist())
 
 
-def grade(
-    scores: Array, scheme: Scheme, calibration: Calibration | None, visible: Array | None = None
-) -> Grades:
-    """`scores` is (buildings, grades). Given footprints have the share of each that is `visible`.
+def _chosen(choices: list[Any], indexes: Array) -> list[Any]:
+    return list(np.array(choices, object)[indexes].tolist())
 
-    Without scores from a model, `calibration` is None and there is no confidence.
-    """
-    winners, evidence = best_grades(scores), scores.sum(axis=1)
-    shares = scores / np.maximum(evidence, 1e-12)[:, None]
-    if calibration is None:
-        confidence = np.full(len(scores), np.nan)
-    elif weights := calibration.get("detected" if visible is None else "given"):
-        confidence = 1 / (1 + np.exp(-calibration_terms(scores) @ weights))
-    else:
-        confidence = (scores if visible is None else shares).max(axis=1, initial=0)
-    if visible is None:
-        return Grades(scheme, winners, confidence, shares)
-    unknown = (visible < MIN_VISIBLE) | ~has_evidence(scores, scheme)
-    shares[unknown] = confidence[unknown] = np.nan
-    return Grades(scheme, np.where(unknown, -1, winners), confidence, shares)
+
+def footprint_scores(scores: Array, scheme: Scheme) -> Array:
+    """A model's mean scores (footprints, grades) as they are graded and calibrated. Their sum stays."""
+    weighted = scores * [_DESTROYED_WEIGHT if grade.name == "destroyed" else 1 for grade in scheme.grades]
+    return np.asarray(weighted * (scores.sum(axis=1) / np.maximum(weighted.sum(axis=1), 1e-12))[:, None])
 
 
 def best_grades(scores: Array) -> Array:
     """A tie goes to the worse grade."""
     return np.asarray(scores.shape[1] - 1 - scores[:, ::-1].argmax(axis=1))
-
-
-def has_evidence(scores: Array, scheme: Scheme) -> Array:
-    needed = np.array(
-        [MIN_EVIDENCE_DAMAGED if grade.damaged else MIN_EVIDENCE_UNDAMAGED for grade in scheme.grades]
-    )
-    return np.asarray(scores.sum(axis=1) >= needed[best_grades(scores)])
 
 
 def calibration_terms(scores: Array) -> Array:

@@ -7,8 +7,7 @@ import numpy as np
 import shapely
 
 from geoseg.arrays import Array, Box
-from geoseg.buildings.detection.pieces import Piece, find_pieces
-from geoseg.buildings.footprints.scores import Cells
+from geoseg.buildings.findings import BlockView, Findings
 from geoseg.inference.job import Job
 from geoseg.inference.plan import Block
 from geoseg.inference.regrid import class_strips
@@ -33,8 +32,7 @@ class ClassRuns(NamedTuple):
 class BlockResult:
     block: Block
     classes: list[ClassRuns] = field(default_factory=list)
-    pieces: list[Piece] = field(default_factory=list)
-    cells: Cells | None = None
+    findings: Findings = field(default_factory=Findings)
 
 
 def predict_block(block: Block, job: Job, scorer: WindowScorer, handover: Handover) -> BlockResult:
@@ -43,22 +41,16 @@ def predict_block(block: Block, job: Job, scorer: WindowScorer, handover: Handov
         return BlockResult(block)
     stitched = stitch(block.extent, patches, scorer.runtime, model)
     del patches
-    box, grades = block.box, model.scheme.grade_channels
+    box = block.box
     own, down, right = box.within(stitched.box), box.top - stitched.box.top, box.left - stitched.box.left
-    valid, is_building = stitched.valid[own], np.zeros(box.shape, bool)
-    for channel in grades:
-        is_building |= stitched.winners[own] == channel
-    cells = None
-    if job.evidence:
-        cells = job.evidence.sample(box, valid, lambda part: stitched.probabilities_in(own, part)[grades])
-    if job.within is not None:
-        is_building &= burn(job.within, box) > 0
-
-    def grade_scores(rows: Array, columns: Array) -> Array:
-        return stitched.probabilities_at(rows + down, columns + right)[grades]
-
-    pieces = find_pieces(is_building & valid, box, grade_scores, job.splitter)
-    return BlockResult(block, _class_runs(stitched, box, scorer, job.within), pieces, cells)
+    valid, winners = stitched.valid[own], stitched.winners[own]
+    view = BlockView(
+        box,
+        winners if valid.all() else np.where(valid, winners, np.uint8(NODATA)),
+        lambda rows, columns: stitched.probabilities_at(rows + down, columns + right),
+        stitched.ground[own],
+    )
+    return BlockResult(block, _class_runs(stitched, box, scorer, job.within), job.finder.find(view))
 
 
 def _class_runs(

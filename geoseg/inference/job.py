@@ -10,8 +10,8 @@ import numpy as np
 import shapely
 
 from geoseg.arrays import Array, Box
-from geoseg.buildings.detection.splitting import Splitter
-from geoseg.buildings.footprints.scores import ScoreRaster
+from geoseg.buildings.assembly import with_margin
+from geoseg.buildings.findings import Finder
 from geoseg.inference.plan import Plan
 from geoseg.models.model import Model
 from geoseg.rasters.grid import Grid
@@ -30,8 +30,7 @@ class Job:
     plan: Plan
     model: Model
     within: Array | None
-    splitter: Splitter | None = None
-    evidence: ScoreRaster | None = None
+    finder: Finder
 
     def fingerprint(self, *more: object) -> bytes:
         """Changes with any field. A block sees nothing but its job, so no option can be left out."""
@@ -61,7 +60,7 @@ def plan_windows(imagery: Imagery, grid: Grid, model: Model, within: Array | Non
     """The scene's windows, without those that are known to be empty or unwanted before reading."""
     plan = Plan.of(grid, model)
     wanted, source = np.zeros(plan.window_counts, bool), imagery.grid.box
-    area = None if within is None else shapely.GeometryCollection(list(within))
+    area = None if within is None else shapely.GeometryCollection(list(with_margin(within, grid)))
     shapely.prepare(area)
     with closing(imagery.reader()) as reader:
 

@@ -4,18 +4,15 @@ import logging
 import struct
 from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
-from itertools import pairwise
 from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
-import shapely
 import zstandard
 from safetensors import numpy as tensors
 
 from geoseg.arrays import Array, Box
-from geoseg.buildings.detection.pieces import Piece
-from geoseg.buildings.footprints.scores import Cells
+from geoseg.buildings.findings import Findings
 from geoseg.inference.blocks import BlockResult, ClassRuns
 from geoseg.inference.job import Job
 from geoseg.inference.local import Executor
@@ -74,19 +71,7 @@ def _encoded(result: BlockResult) -> bytes:
     arrays = {"index": np.array(result.block.index)}
     for number, (box, ids, lengths) in enumerate(result.classes):
         arrays |= {f"class box {number}": np.array(box), f"ids {number}": ids, f"lengths {number}": lengths}
-    if result.cells:
-        arrays |= {"cell box": np.array(result.cells.box), "cells": result.cells.values}
-    if result.pieces:
-        outlines, sums, pixel_lists = zip(*result.pieces, strict=True)
-        _, points, (rings, polygons) = shapely.to_ragged_array(outlines)
-        arrays |= {
-            "points": points.astype(np.int32),
-            "rings": rings,
-            "polygons": polygons,
-            "sums": np.array(sums),
-        }
-        kept = [np.empty((2 + len(sums[0]), 0), np.int32) if own is None else own for own in pixel_lists]
-        arrays |= {"pixels": np.hstack(kept), "pixel ends": np.cumsum([0, *(own.shape[1] for own in kept)])}
+    arrays |= result.findings.to_arrays()
     return bytes(tensors.save({name: np.ascontiguousarray(array) for name, array in arrays.items()}))
 
 
@@ -97,17 +82,9 @@ def _decoded(record: bytes, plan: Plan) -> BlockResult:
         count = sum(name.startswith(f"{kind} box") for name in arrays)
         return ((number, Box(*arrays[f"{kind} box {number}"].tolist())) for number in range(count))
 
-    pieces = []
-    if "points" in arrays:
-        ragged = arrays["points"].astype(float), (arrays["rings"], arrays["polygons"])
-        kept = (arrays["pixels"][:, a:b] if b > a else None for a, b in pairwise(arrays["pixel ends"]))
-        pieces = list(
-            map(Piece, shapely.from_ragged_array(shapely.GeometryType.POLYGON, *ragged), arrays["sums"], kept)
-        )
     row, column = arrays["index"].tolist()
     return BlockResult(
         plan.block((row, column)),
         [ClassRuns(box, arrays[f"ids {n}"], arrays[f"lengths {n}"]) for n, box in boxes("class")],
-        pieces,
-        Cells(Box(*arrays["cell box"].tolist()), arrays["cells"]) if "cells" in arrays else None,
+        Findings.from_arrays(arrays),
     )

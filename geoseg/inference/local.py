@@ -40,6 +40,6 @@ def run_blocks(
     threads = runtime.prepare(job.plan.window_shape, job.plan.window_count)
     handover = Handover(job.plan, job.model.output_channels, includes)
     with closing(job.imagery.reader()) as reader:
-        scorer = WindowScorer(reader, job.grid, job.plan, runtime)
+        scorer = WindowScorer(reader, job.grid, job.plan, runtime, job.finder.describe_ground)
         tasks = (partial(predict_block, block, job, scorer, handover) for block in blocks)
         yield from in_order(tasks, threads, _BLOCKS_AHEAD_PER_THREAD)

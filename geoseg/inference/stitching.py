@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -73,6 +72,7 @@ class Stitched:
     box: Box
     winners: Array
     valid: Array
+    ground: Array
     scores: DeviceArray
     runtime: Runtime
     model: Model
@@ -83,14 +83,7 @@ class Stitched:
         return self.runtime.to_host(self.scores.reshape(len(self.scores), -1)[:, positions])
 
     def probabilities_at(self, rows: Array, columns: Array) -> Array:
-        return self._probabilities(self.scores_at(rows, columns))
-
-    def probabilities_in(self, outer: Any, inner: Any) -> Array:
-        """Over the part that two indexes cut, one after the other."""
-        return self._probabilities(self.runtime.to_host(self.scores[outer][inner]))
-
-    def _probabilities(self, scores: Array) -> Array:
-        scores = np.array(scores, order="C")
+        scores = np.array(self.scores_at(rows, columns), order="C")
         if not self.model.outputs_probabilities:
             exponentials = np.exp(scores - scores.max(axis=0))
             scores = exponentials / exponentials.sum(axis=0)
@@ -113,17 +106,19 @@ def stitch(box: Box, patches: list[Patch], runtime: Runtime, model: Model) -> St
     # Always in the same order, so that rounding does not depend on the block size.
     patches = sorted(patches, key=lambda patch: patch.window, reverse=True)
     if model.threshold is None and patches[0].box.overlap(box) == box:
-        _, box, scores, valid = patches.pop(0)
+        _, box, scores, valid, ground = patches.pop(0)
     else:
         scores, valid = runtime.empty((len(model.scheme.classes), *box.shape)), np.zeros(box.shape, bool)
+        ground = np.zeros(box.shape, np.uint8)
         scores[0], scores[1:] = model.threshold or 0, 0
     for patch in patches:
         if shared := patch.box.overlap(box):
             here, there = shared.within(box), shared.within(patch.box)
             scores[-model.output_channels :][here] += patch.scores[there]
             valid[here] |= patch.valid[there]
+            np.maximum(ground[here], patch.ground[there], out=ground[here])
     winners, finite = runtime.argmax(scores)
     if not finite:
         advice = "" if runtime.engine.precision == "float32" else " It may overflow: try --precision float32."
         raise GeosegError(f"the model '{model.name}' gave scores that are not numbers.{advice}")
-    return Stitched(box, winners, valid, scores, runtime, model)
+    return Stitched(box, winners, valid, ground, scores, runtime, model)

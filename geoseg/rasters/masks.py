@@ -138,7 +138,9 @@ def open_class_map(
     """A class map on its own grid, in `scheme` or else the one that it names."""
     with source.opened() as dataset:
         if dataset.count != 1:
-            raise InputError(f"{source}: has {dataset.count} bands, and a class map has one")
+            raise InputError(
+                f"{source}: has {dataset.count} bands, and a class map has one. For imagery, use predict."
+            )
         grid = usable_grid(dataset, str(source), gsd)
         scheme = scheme or stored_scheme(dataset, str(source))
     if scheme is None:

@@ -15,7 +15,9 @@ from fiona.errors import FionaError
 from geoseg.defaults import EXPORTS
 from geoseg.errors import InputError, OutputError
 from geoseg.vectors.placement import transformed
-from geoseg.vectors.writing import Feature, as_record
+from geoseg.vectors.writing import as_record
+
+Feature = tuple[Any, Mapping[str, Any]]
 
 _BATCH = 5000
 _XML_CONTROLS = dict.fromkeys(set(range(32)) - {9, 10, 13})
@@ -47,7 +49,9 @@ def export_layer(package: Path, layer: str, path: Path, colours: Mapping[str, st
                     RFC7946="YES",
                     COORDINATE_PRECISION=8,
                 ) as copy:
-                    copy.writerecords(map(as_record, _in_degrees(source)))
+                    copy.writerecords(
+                        as_record(shape, values, shape.geom_type) for shape, values in _in_degrees(source)
+                    )
             elif path.suffix == ".kml":
                 _write_kml(path, layer, _in_degrees(source), colours)
             else:

@@ -7,7 +7,7 @@ import torch
 from scipy import ndimage, optimize
 
 from geoseg.arrays import Array
-from geoseg.buildings.grading import best_grades, calibration_terms, has_evidence
+from geoseg.buildings.grading import best_grades, calibration_terms
 from geoseg.data.scenes import Scene
 from geoseg.defaults import MIN_AREA_M2
 from geoseg.models.model import Model
@@ -37,7 +37,7 @@ def calibrate(network: torch.nn.Module, model: Model, scenes: Sequence[Scene]) -
             )
             # Right means that most of it is a building of that grade.
             hits = np.bincount(owners, truth[inside] == grades[best_grades(means)][owners], count)
-            kept = (sizes >= min_pixels) & has_evidence(means, model.scheme)
+            kept = sizes >= min_pixels
             found[kind].append((means[kept], (2 * hits >= sizes)[kept]))
         if sum(len(right) for _, right in found["given"]) > _MAX_BUILDINGS:
             break

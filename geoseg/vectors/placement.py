@@ -11,11 +11,14 @@ from rasterio.crs import CRS
 from geoseg.arrays import Array, Box, expand
 from geoseg.errors import InputError
 from geoseg.rasters.grid import Grid, corners_on
-from geoseg.vectors.files import VectorFile
+from geoseg.vectors.files import VectorFile, without_collections
 
 _EQUATOR_M = 2 * np.pi * 6378137
 # Puts a centre that lies exactly on a border into one polygon, not both.
 _NUDGE = 1e-9
+# An edge this long strays about a centimetre from its true course.
+_LONGEST_EDGE_M = 500
+_FAR_M = 200_000
 
 
 def check_placeable(file: VectorFile, crs: CRS | None, grid: Grid) -> None:
@@ -24,18 +27,29 @@ def check_placeable(file: VectorFile, crs: CRS | None, grid: Grid) -> None:
         raise file.lacks_crs()
     if crs and grid.crs is None:
         raise InputError(f"{file}: cannot be placed on a raster that has no CRS")
+    if crs and crs != grid.crs and not (grid.is_on_earth and (crs.is_geographic or crs.is_projected)):
+        raise InputError(
+            f"{file}: cannot be placed on the raster, as one of them has a local CRS. "
+            f"Give the real one with --crs or --{file.option}-crs."
+        )
 
 
 def polygons_on(frame: Any, grid: Grid, file: VectorFile) -> tuple[Array, Array]:
-    """The polygons of a GeoDataFrame that reach into `grid`, in its pixels, and their positions in it."""
+    """The shapes of a GeoDataFrame that reach into `grid`, in its pixels, and their positions in it."""
     crs = CRS.from_wkt(frame.crs.to_wkt()) if frame.crs else None
     if grid.crs:
         check_placeable(file, crs, grid)
-    # Only what is near is projected: the far side of the Earth would come out as nonsense.
     left, bottom, right, top = bounds_in(grid, crs)
     turns = np.array([-360, 0, 360] if crs and crs.is_geographic else [0])
-    found = np.unique(frame.sindex.query(shapely.box(left + turns, bottom, right + turns, top))[1])
-    shapes = to_pixels(frame.geometry.to_numpy()[found], crs, grid)
+    near = shapely.box(left + turns, bottom, right + turns, top)
+    found = np.unique(frame.sindex.query(near)[1])
+    shapes = frame.geometry.to_numpy()[found]
+    if crs and grid.crs and crs != grid.crs:
+        # The far side of the Earth would be projected as nonsense.
+        around = shapely.union_all(shapely.buffer(near, _in_units(_FAR_M, crs), join_style="mitre"))
+        beyond = ~shapely.contains(around, shapes) & ~_spans_antimeridian(shapes, crs)
+        shapes[beyond] = without_collections(shapely.intersection(shapes[beyond], around))
+    shapes = to_pixels(shapes, crs, grid)
     reaches = shapely.intersects(shapes, outline(grid.box))
     return shapes[reaches], found[reaches]
 
@@ -53,13 +67,33 @@ def to_pixels(shapes: Array, crs: CRS | None, grid: Grid) -> Array:
     (left, _, right, _), turn = bounds_in(grid, grid.crs), _turn_of(grid.crs)
 
     def place(points: Array) -> Array:
-        if grid.crs and crs != grid.crs:
-            points = transformed(points, crs, grid.crs)
         if max(-left, right) > turn / 2:  # the raster goes on past the antimeridian
             points[:, 0] -= turn * np.round((points[:, 0] - (left + right) / 2) / turn)
         return grid.to_pixel_coordinates(points)
 
-    return np.asarray(shapely.transform(shapes, place))
+    return np.asarray(shapely.transform(reprojected(shapes, crs, grid.crs), place))
+
+
+def reprojected(shapes: Array, origin: Any, target: Any) -> Array:
+    """The one reprojection. A straight edge bends in another CRS, so long ones get more vertices first."""
+    if not origin or not target or origin == target:
+        return shapes
+    crs, bounds = CRS.from_user_input(origin), shapely.bounds(shapes)
+    step = _in_units(_LONGEST_EDGE_M, crs)
+    is_large = np.hypot(*(bounds[:, 2:] - bounds[:, :2]).T) > step
+    shapes, is_large = shapes.copy(), is_large & ~_spans_antimeridian(shapes, crs)
+    shapes[is_large] = shapely.segmentize(shapes[is_large], step)
+    return np.asarray(shapely.transform(shapes, lambda points: transformed(points, origin, target)))
+
+
+def _in_units(metres: float, crs: CRS) -> float:
+    return metres * 360 / _EQUATOR_M if crs.is_geographic else metres / float(crs.units_factor[1])
+
+
+def _spans_antimeridian(shapes: Array, crs: CRS) -> Array:
+    """Whether each is drawn from just under 180 degrees to just over -180, and means the short way."""
+    left, _, right, _ = shapely.bounds(shapes).T
+    return np.asarray(crs.is_geographic & (right - left > 359) & (right - left < 360))
 
 
 def _turn_of(crs: CRS | None) -> float:

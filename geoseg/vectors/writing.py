@@ -1,6 +1,6 @@
-"""Streaming polygons into a GeoPackage."""
+"""The one writer: it streams polygons into a GeoPackage."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -9,25 +9,47 @@ import fiona
 from fiona._err import CPLE_BaseError
 from fiona.errors import FionaError
 from rasterio.crs import CRS
-from shapely import Polygon
 
+from geoseg.arrays import Array
 from geoseg.errors import OutputError
 
-Feature = tuple[Polygon, Mapping[str, Any]]
+# Fields by name, each with a value for every shape. Those of one field are all of one type, or None.
+Columns = Mapping[str, Sequence[Any]]
 
 
 @contextmanager
 def write_polygons(
     path: Path, layer: str, crs: CRS | None, fields: Mapping[str, str], kind: str = "Polygon"
-) -> Iterator[Callable[[Iterable[Feature]], None]]:
-    """Yield a function that appends features to a new layer. `fields` maps names to Fiona types."""
+) -> Iterator[Callable[[Array, Columns], None]]:
+    """Yield a function that appends shapes to a new layer. `fields` maps names to Fiona types."""
+
+    def write(shapes: Array, columns: Columns) -> None:
+        rows = zip(*(columns[name] for name in fields), strict=True)
+        collection.writerecords(
+            as_record(shape, dict(zip(fields, row, strict=True)), kind)
+            for shape, row in zip(shapes, rows, strict=True)
+        )
+
     schema = {"geometry": kind, "properties": dict(fields)}
     wkt = crs.to_wkt() if crs else None
     try:
         with fiona.open(path, "w", driver="GPKG", layer=layer, schema=schema, crs_wkt=wkt) as collection:
-            yield lambda features: collection.writerecords(map(as_record, features))
+            yield write
     except (FionaError, CPLE_BaseError) as error:
         raise OutputError(f"cannot write {path.name}: {error}") from error
+
+
+def free_names(names: Sequence[str], taken: Iterable[str]) -> list[str]:
+    """The names, with `source_` before any that is taken. A GeoPackage ignores their letter case."""
+    used = {name.lower() for name in (*taken, "fid", "geom", "")}
+    others, results = {name.lower() for name in names}, []
+    for name in names:
+        new = name
+        while new.lower() in used or (new != name and new.lower() in others):
+            new = f"source_{new}"
+        used.add(new.lower())
+        results.append(new)
+    return results
 
 
 def write_default_styles(path: Path, styles: Mapping[str, str]) -> None:
@@ -44,7 +66,9 @@ def write_default_styles(path: Path, styles: Mapping[str, str]) -> None:
             table.write(fiona.Feature(properties=fiona.Properties(**row)))
 
 
-def as_record(feature: Feature) -> Any:
-    polygon, properties = feature
-    geometry = fiona.Geometry(**polygon.__geo_interface__)
-    return fiona.Feature(geometry=geometry, properties=fiona.Properties(**properties))
+def as_record(shape: Any, properties: Mapping[str, Any], kind: str) -> Any:
+    """In a layer whose `kind` is MultiPolygon, a polygon becomes one."""
+    geometry = shape.__geo_interface__
+    coordinates = geometry["coordinates"] if geometry["type"] == kind else [geometry["coordinates"]]
+    # A dict is written twice as fast as fiona.Properties.
+    return fiona.Feature(geometry=fiona.Geometry(coordinates, kind), properties=properties)

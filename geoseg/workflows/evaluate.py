@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from geoseg import defaults
-from geoseg.buildings.detection.layer import check_min_area
+from geoseg.buildings.assembly import check_min_area
 from geoseg.data.samples import Where, plain_name
 from geoseg.errors import InputError
 from geoseg.evaluation.audit import Audit, audit

@@ -12,6 +12,7 @@ from typing import Literal
 from geoseg import defaults
 from geoseg.buildings.assembly import Assembly, BuildingOptions
 from geoseg.buildings.description import Description, Link, ResultFiles
+from geoseg.buildings.findings import Finder
 from geoseg.buildings.record import Record
 from geoseg.errors import GeosegError
 from geoseg.inference.dask_cluster import Cluster, Scheduler
@@ -99,7 +100,14 @@ def plan_maps(sources: Sequence[RasterSource], options: MapOptions) -> tuple[lis
         try:
             grid = grid_at(imagery.grid, model.gsd, str(imagery.source))
             within = area.on(grid, str(imagery.source)) if area else None
-            job = Job(imagery, grid, plan_windows(imagery, grid, model, within), model, within)
+            job = Job(
+                imagery,
+                grid,
+                plan_windows(imagery, grid, model, within),
+                model,
+                within,
+                Finder(grid, model.scheme),
+            )
             planned.append(PlannedMap(job, members))
         except GeosegError as error:
             failures.append((str(imagery.source), error))
@@ -131,7 +139,7 @@ def write_map(
     imagery, grid, model = job.imagery, job.grid, job.model
     assembly = Assembly(drafts.record, grid, model.scheme, options, model.calibration, job.within)
     plan = replace(job.plan, windows_per_side=executor.engine.windows_per_side)
-    job = replace(job, plan=plan, splitter=assembly.splitter, evidence=assembly.scores)
+    job = replace(job, plan=plan, finder=assembly.finder)
     tags = {"GEOSEG_MODEL": model.name} | ({"GEOSEG_ASSESSED_GSD": str(grid.gsd())} if grid.gsd() else {})
     windows = valid_pixels = 0
     show(windows, "")
@@ -144,7 +152,7 @@ def write_map(
             for runs in result.classes:
                 write_classes(runs.box, runs.pixels())
                 valid_pixels += int(runs.lengths[runs.ids != NODATA].sum())
-            add(result.block.box, result.pieces, result.cells)
+            add(result.block.box, result.findings)
             windows += len(result.block.windows)
             show(windows, "")
     record = Record.create(drafts.record, _description(planned, options, drafts, folder))
@@ -173,7 +181,7 @@ def _description(planned: PlannedMap, options: MapOptions, drafts: ResultFiles, 
         class_map=Link(drafts.class_map.name),
         imagery=tuple(Link.to(member.source, folder) for member in planned.members),
         input_gsd=job.imagery.grid.gsd(),
-        footprints=tuple(path.name for path in options.footprint_files),
+        footprints=options.footprint_names,
         model=model.name,
         model_link=Link.to(RasterSource(os.fspath(options.model)), folder),
         card=model.card,

@@ -20,6 +20,7 @@ from geoseg.reports.exports import export_formats, export_layer
 from geoseg.reports.pages import render
 from geoseg.reports.totals import Totals
 from geoseg.staging import check_outputs, drafting, file_ids
+from geoseg.vectors.files import VectorLike
 from geoseg.workflows import keywords_of
 from geoseg.workflows.mapping import reopen_imagery
 from geoseg.zones.zoning import Zoning, by_zones
@@ -35,7 +36,7 @@ logger = logging.getLogger(__name__)
 class ReportOptions:
     """Whatever is left out stays as the record has it."""
 
-    zones: PathLike | None = None
+    zones: VectorLike | None = None
     zone_id: str | None = None
     zones_where: str | Sequence[str] | None = None
     group_by: str | None = None
@@ -51,7 +52,7 @@ class ReportOptions:
 
     @property
     def zone_files(self) -> list[Path]:
-        return [Path(self.zoning.source)] if self.zoning and self.zoning.source else []
+        return self.zoning.files if self.zoning else []
 
     @property
     def formats(self) -> list[str]:

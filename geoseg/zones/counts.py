@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import shapely
+import numpy as np
 
 from geoseg.schemes import NOT_ASSESSED, Scheme
-from geoseg.vectors.writing import write_polygons
+from geoseg.vectors.files import Layer, VectorFile
+from geoseg.vectors.writing import free_names, write_polygons
 from geoseg.zones.zoning import Zoning
 
 
@@ -85,10 +86,29 @@ def field_names(prefix: str, names: Sequence[str]) -> list[str]:
 def write_zones(
     path: Path, layer: str, zones: Zoning, fields: Mapping[str, str], rows: Mapping[str, Mapping[str, Any]]
 ) -> None:
+    """Each zone with its `rows`, and with the fields of its source."""
     # Large zones first, so that they do not hide the ones that they overlap.
     order = sorted(rows, key=lambda zone: -zones.shapes[zone].area)
-    with write_polygons(path, layer, zones.frame.crs, {"zone": "str", **fields}, "MultiPolygon") as write:
-        write(
-            (shapely.multipolygons(shapely.get_parts(zones.shapes[zone])), {"zone": zone, **rows[zone]})
-            for zone in order
-        )
+    types = {"zone": "str", **fields}
+    columns = {"zone": order} | {name: [rows[zone][name] for zone in order] for name in fields}
+    (source,) = Layer.of(VectorFile.of(zones.frame, "zones")).batches()
+    own = [*types, *(name for name in source.fields if _is_figure(name))]
+    # The figures of an earlier result would be stale.
+    is_result = {"zone", "covered_share"} <= source.fields.keys()
+    theirs = [name for name in source.fields if not (is_result and name in own)]
+    for name, new_name in zip(theirs, free_names(theirs, own), strict=True):
+        types[new_name], values = source.field_types[name], source.fields[name].to_pylist()
+        columns[new_name] = [_shared([values[feature] for feature in zones.zones[zone]]) for zone in order]
+    with write_polygons(path, layer, zones.frame.crs, types, "MultiPolygon") as write:
+        write(np.array([zones.shapes[zone] for zone in order]), columns)
+
+
+def _is_figure(name: str) -> bool:
+    """Whether a report may fill in a field of this name."""
+    totals = "no_imagery", "assessed", "damaged", "damaged_share", "covered_share", "sampled"
+    return name.lower() in totals or name.lower().startswith(("count_", "m2_", "estimate_"))
+
+
+def _shared(values: list[Any]) -> Any:
+    """The value that all the features of a zone have, if they agree."""
+    return values[0] if len(set(values)) == 1 else None

@@ -9,11 +9,11 @@ import shapely
 
 from geoseg.arrays import Array, Box
 from geoseg.rasters.grid import Grid
-from geoseg.rasters.masks import MaskLabels, mask_labels
+from geoseg.rasters.masks import ClassRaster, open_mask
 from geoseg.rasters.sources import RasterSource
 from geoseg.schemes import Scheme
 from geoseg.threads import in_order
-from geoseg.vectors.placement import outline, polygon_runs
+from geoseg.vectors.placement import outline, polygon_runs, reprojected
 from geoseg.zones.zoning import Zoning
 
 _EQUAL_AREA = "EPSG:6933"
@@ -30,8 +30,10 @@ class Cover(NamedTuple):
 def zone_cover(class_map: RasterSource, grid: Grid, scheme: Scheme, zones: Zoning) -> dict[str, Cover]:
     if grid.pixel_size_m() is None:
         return dict.fromkeys(zones.zones, Cover(None, None))
-    classes = mask_labels(class_map, grid, grid, scheme)
-    shapes = np.array([shapely.union_all(parts) for parts in zones.zones_on(grid).values()])
+    classes = open_mask(class_map, grid, grid, scheme)
+    shapes = np.array(
+        [parts[0] if len(parts) == 1 else shapely.union_all(parts) for parts in zones.zones_on(grid).values()]
+    )
     tree = shapely.STRtree(shapes)
 
     def measure(strip: Box) -> tuple[Array, Array]:
@@ -42,18 +44,19 @@ def zone_cover(class_map: RasterSource, grid: Grid, scheme: Scheme, zones: Zonin
     tasks = (partial(measure, strip) for strip in grid.box.tiles(_STRIP_ROWS, _STRIP_COLUMNS))
     for near, found in in_order(tasks, min(4, os.cpu_count() or 1)):
         areas[near] += found
-    covers = {}
-    for (zone, features), own in zip(zones.zones.items(), areas, strict=True):
-        share: float | None = 0.0
-        if own.any():
-            parts = zones.frame.geometry.iloc[features]
-            whole = parts.to_crs(_EQUAL_AREA).make_valid().union_all().area if parts.crs else None
-            share = round(min(1.0, float(own.sum() / whole)), 4) if whole else None
-        covers[zone] = Cover(share, dict(zip(scheme.names, own.round(1).tolist(), strict=True)))
-    return covers
+    wholes = np.full(len(shapes), np.nan)
+    seen = np.flatnonzero(areas.any(axis=1))
+    if zones.frame.crs:
+        outlines = np.array(list(zones.shapes.values()))[seen]
+        wholes[seen] = shapely.area(reprojected(outlines, zones.frame.crs, _EQUAL_AREA))
+    shares = np.where(areas.any(axis=1), (areas.sum(axis=1) / wholes).clip(max=1).round(4), 0)
+    return {
+        zone: Cover(None if np.isnan(share) else share, dict(zip(scheme.names, own, strict=True)))
+        for zone, share, own in zip(zones.zones, shares.tolist(), areas.round(1).tolist(), strict=True)
+    }
 
 
-def _class_areas(classes: MaskLabels, strip: Box, shapes: Array, class_count: int) -> Array:
+def _class_areas(classes: ClassRaster, strip: Box, shapes: Array, class_count: int) -> Array:
     """The square metres (shapes, classes) within `strip`."""
     areas = np.zeros((len(shapes), class_count))
     if not len(shapes):

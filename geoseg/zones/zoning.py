@@ -1,10 +1,12 @@
 """The areas and groups that an audit is broken down by."""
 
+import logging
 import textwrap
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,13 +15,15 @@ import shapely
 from geoseg.arrays import Array
 from geoseg.errors import InputError
 from geoseg.rasters.grid import Grid
-from geoseg.rasters.sources import PathLike
-from geoseg.vectors.files import Layer, VectorFile, find_field
+from geoseg.vectors.files import Layer, VectorFile, VectorLike, find_field
 from geoseg.vectors.placement import check_placeable, outline, polygons_on
+
+logger = logging.getLogger(__name__)
 
 MAX_ZONES = 250_000
 MAX_GROUPS = 50
 _BLANK = "(blank)"
+_MAX_LABEL = 40
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,10 @@ class Zoning:
     def __post_init__(self) -> None:
         if len(self.groups) > MAX_GROUPS:
             raise InputError(f"--group-by gives {len(self.groups)} groups, and the limit is {MAX_GROUPS}")
+
+    @property
+    def files(self) -> list[Path]:
+        return [Path(self.source)] if self.source and self.source.frame is None else []
 
     @cached_property
     def shapes(self) -> dict[str, Any]:
@@ -71,13 +79,14 @@ class Zoning:
 
 
 def by_zones(
-    zones: PathLike | None,
+    zones: VectorLike | None,
     id_field: str | None,
     group_field: str | None,
     where: str | Sequence[str] | None = None,
 ) -> Zoning | None:
-    """Without `id_field`, zones go by their `name` field, or else by their position in the file.
+    """Features with one value of `id_field` are one zone.
 
+    Without it, each feature is a zone, called by its `name` field or else by its position in the file.
     `where` keeps only some features: FIELD=A,B, or several such conditions.
     """
     if zones is None:
@@ -94,14 +103,40 @@ def by_zones(
     _check_count(file, len(frame))  # some formats cannot tell beforehand
     if frame.empty:
         raise InputError(f"{file}: holds no polygons")
-    if id_field or "name" in map(str.lower, frame.columns):
-        names = _texts(frame[find_field(frame.columns, id_field or "name", file)])
+    if id_field:
+        names = _texts(frame[find_field(frame.columns, id_field, file)])
+        if shared := [count for count in Counter(names).values() if count > 1]:
+            message = "%d features of %s share a value of %s with another, and are merged into %d zones."
+            logger.warning(message, sum(shared), file, id_field, len(shared))
+    elif "name" in map(str.lower, frame.columns):
+        names = _told_apart(_texts(frame[find_field(frame.columns, "name", file)]), frame)
     else:
         names = [str(position + 1) for position in frame.index]
+        if texts := ", ".join(_text_fields(frame)[:12]):
+            logger.info("The zones are numbered. To name them, give --zone-id, such as one of: %s", texts)
     groups = _texts(frame[find_field(frame.columns, group_field, file)]) if group_field else []
     grouped = dict(sorted(members_by_name(one_spelling(groups)).items()))
     grouped.pop(_BLANK, None)
     return Zoning(members_by_name(names), grouped, frame, file)
+
+
+def _text_fields(frame: Any) -> list[str]:
+    return [
+        name for name, column in frame.items() if any(isinstance(value, str) for value in column.iloc[:100])
+    ]
+
+
+def _told_apart(names: list[str], frame: Any) -> list[str]:
+    """A name that several features have gets the first other field that differs, or else their position."""
+    counts = Counter(names)
+    repeats = [row for row, name in enumerate(names) if counts[name] > 1]
+    rows = frame.iloc[repeats]
+    for values in [*(_texts(rows[name]) for name in _text_fields(rows)), rows.index + 1]:
+        labels = {row: f"{names[row]} ({value})" for row, value in zip(repeats, values, strict=True)}
+        distinct = [labels.get(row, name) for row, name in enumerate(names)]
+        if len(set(distinct)) == len(names) and all(len(str(value)) <= _MAX_LABEL for value in values):
+            return distinct
+    return _told_apart(distinct, frame)  # another zone was already called so
 
 
 def _selected(frame: Any, conditions: Sequence[str], file: VectorFile) -> Any:

@@ -11,9 +11,9 @@ from scipy import ndimage
 
 import geoseg
 from geoseg.buildings.footprints import layer as footprints
-from geoseg.buildings.grading import grade
+from geoseg.buildings.grading import Evidence, Grader
 from geoseg.training.calibration import fit_weights
-from geoseg.vectors import batches as feature_tables
+from geoseg.vectors import formats as feature_tables
 from tests.helpers import (
     SAMPLE,
     XBD,
@@ -94,35 +94,24 @@ def test_untidy_footprints_are_kept_and_other_features_are_reported(colour_model
     assert "1 features of a.geojson are not polygons" in caplog.text
 
 
-def test_what_cannot_be_seen_is_not_assessed(colour_model):
+def test_footprints_with_no_imagery_are_counted_apart(colour_model):
     pixels = painted(village())
     pixels[:, :30, :20] = 0  # most of the first house is missing
     pixels[:, :30, 50:60] = 0  # a little of the second
-    pixels[:, 30:60, :30] = 60  # nothing shows where the seventh should be
+    pixels[:, 30:60, :30] = 60  # bare ground is left of the seventh
     write_raster("a.tif", pixels, nodata=0)
     given = write_polygons("a.gpkg", [HOUSES[0], HOUSES[1], HOUSES[6], (195, 100, 215, 114)])
     result = geoseg.predict("a.tif", model=colour_model, footprints=given)
     graded = read_buildings(result.buildings)
-    assert list(graded.damage) == ["not-assessed", "destroyed", "not-assessed", "not-assessed"]
-    assert (
-        list(graded.damaged.isna())
-        == list(graded.confidence.isna())
-        == list(graded.check_first)
-        == [True, False, True, True]
-    )
+    assert list(graded.damage) == ["not-assessed", "destroyed", "destroyed", "not-assessed"]
+    assert list(graded.damaged.isna()) == list(graded.confidence.isna()) == [True, False, False, True]
+    assert list(graded.unassessed_because.fillna("")) == ["no-imagery", "", "", "no-imagery"]
+    assert list(graded.check_first) == [False, False, True, False]
+    assert (result.no_imagery, result.counts["not-assessed"]) == (2, 0)
     assert list(graded.visible_share) == pytest.approx([0.3, 0.7, 1, 0.25], abs=0.06)
     assert (
         len(geopandas.read_file(result.buildings, layer="unmatched")) == sum(result.unmatched.values()) == 27
     )
-
-
-def test_faint_rubble_is_graded_but_a_faint_roof_is_not_called_undamaged():
-    scores = np.array([[0.002, 0, 0, 0.01], [0.01, 0, 0, 0.002], [0.001, 0, 0, 0.002]])
-    assert grade(scores, XBD, {}, np.ones(3)).columns()["damage"] == [
-        "destroyed",
-        "not-assessed",
-        "not-assessed",
-    ]
 
 
 @pytest.mark.parametrize(
@@ -190,8 +179,12 @@ def test_calibration_learns_how_often_a_score_is_right():
     scores = random.dirichlet([0.3] * 5, 20_000)[:, 1:]
     truly = 0.2 + 0.5 * scores.max(axis=1) / scores.sum(axis=1)
     right = random.random(len(scores)) < truly
-    confidence = grade(scores, XBD, {"detected": fit_weights(scores, right)}).confidence
-    assert np.abs(confidence - truly).mean() < 0.04 < np.abs(grade(scores, XBD, {}).confidence - truly).mean()
+    means = np.column_stack(Evidence.measures(scores.T, scores.T, np.zeros(len(scores), np.uint8)))
+    fitted, raw = (
+        np.abs(Grader(XBD, calibration).columns(means)["confidence"] - truly).mean()
+        for calibration in ({"detected": fit_weights(scores, right)}, {})
+    )
+    assert fitted < 0.04 < raw
 
 
 def test_reviewed_buildings_go_back_in_as_labels(colour_model):

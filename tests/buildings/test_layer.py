@@ -31,7 +31,7 @@ def test_blocks_join_into_exactly_the_connected_buildings(mask, tile):
     labels, count = ndimage.label(mask)
     buildings = joined(mask, tile)
     assert sorted(b.outline.area for b in buildings) == sorted(np.bincount(labels.ravel())[1:])
-    assert all(b.score_sums == b.outline.area * SCORE_UNIT for b in buildings)
+    assert all(b.sums == b.outline.area * SCORE_UNIT for b in buildings)
     whole = joined(mask, mask.shape)
     assert len(whole) == count and all(building.outline.is_valid for building in whole)
     assert all(a.outline.equals(b.outline) for a, b in zip(buildings, whole, strict=True))
@@ -49,9 +49,12 @@ def test_tidied_outlines_are_valid_and_keep_their_area(mask):
 @given(st.integers(0, 10**6), st.tuples(st.integers(3, 40), st.integers(3, 40)))
 def test_splitting_keeps_every_pixel_and_does_not_depend_on_the_blocks(seed, tile):
     mask = ndimage.gaussian_filter(np.random.default_rng(seed).normal(size=(50, 60)), 2.5) > 0
-    parts, whole = joined(mask, tile, Splitter(2, 3)), joined(mask, mask.shape, Splitter(2, 3))
+    parts, whole = (
+        joined(mask, tile, Splitter((1, 2, 4), 3)),
+        joined(mask, mask.shape, Splitter((1, 2, 4), 3)),
+    )
     assert sum(part.outline.area for part in parts) == mask.sum()
-    assert all(part.score_sums == part.outline.area * SCORE_UNIT for part in parts)
+    assert all(part.sums == part.outline.area * SCORE_UNIT for part in parts)
     assert all(a.outline.equals(b.outline) for a, b in zip(parts, whole, strict=True))
 
 

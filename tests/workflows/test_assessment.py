@@ -83,18 +83,20 @@ def test_an_area_of_interest_limits_the_work(kind, colour_model, windows_run):
     aoi = {"file": "aoi.gpkg", "degrees": area.to_crs(4326).total_bounds.tolist()}.get(
         kind, "500000,4999985,500030,5000000,EPSG:32633"
     )
-    write_raster("a.tif", painted(village().repeat(2, 0).repeat(2, 1)), utm(0.25))
+    write_raster("a.tif", painted(village(150, 1200).repeat(2, 0).repeat(2, 1)), utm(0.25))
     result = geoseg.predict(
         "a.tif", model=colour_model, aoi=aoi, footprints=write_polygons("a.gpkg", village_houses())
     )
     classes = read_band(result.class_map)
-    assert classes.shape == (300, 400) and (classes != 255).sum() == (classes[:60, :120] != 255).sum() == 7200
+    assert (
+        classes.shape == (300, 2400) and (classes != 255).sum() == (classes[:60, :120] != 255).sum() == 7200
+    )
     assert (sum(result.counts.values()), result.counts["destroyed"], sum(result.unmatched.values())) == (
         2,
         1,
         0,
     )
-    assert len(windows_run) == 2
+    assert len(windows_run) <= 18, "the 100 m around it, of 600 m"
 
 
 @pytest.mark.parametrize(

@@ -23,6 +23,8 @@ class PieceJoiner:
         self._scene, self._splitter = scene, splitter
         self._whole: list[Piece] = []
         self._cut: list[Piece] = []
+        # No building that is still to be given back reaches above this row.
+        self.later_top = 0.0
 
     def add(self, block: Box, pieces: Sequence[Piece]) -> list[Piece]:
         """Add a block's pieces. Returns the buildings that no later block can extend or precede."""
@@ -46,6 +48,8 @@ class PieceJoiner:
         ordered, ends = _in_order(self._whole)
         ready = int(np.searchsorted(ends, limit, "right"))
         self._whole = ordered[ready:]
+        tops = shapely.bounds([piece.outline for piece in (*self._cut, *self._whole)]).reshape(-1, 4)[:, 1]
+        self.later_top = tops.min(initial=block.bottom)
         return ordered[:ready]
 
 
@@ -79,4 +83,4 @@ def _merged(pieces: Sequence[Piece]) -> Piece:
     outline = shapely.union_all([piece.outline for piece in pieces])
     pixels = [piece.pixels for piece in pieces if piece.pixels is not None]
     kept = np.hstack(pixels) if len(pixels) == len(pieces) and can_be_split(shapely.bounds(outline)) else None
-    return Piece(outline, np.sum([piece.score_sums for piece in pieces], axis=0), kept)
+    return Piece(outline, np.sum([piece.sums for piece in pieces], axis=0), kept)

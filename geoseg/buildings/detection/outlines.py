@@ -1,11 +1,87 @@
-"""Turning pixel staircases into clean outlines."""
+"""From pixel staircases to the outlines that are delivered: simple, squared, and apart from each other."""
+
+from typing import NamedTuple
 
 import numpy as np
 import shapely
 
 from geoseg.arrays import Array
+from geoseg.buildings.detection.squaring import squared
+from geoseg.rasters.grid import Grid
+from geoseg.zones.membership import centres_of
 
 _MAX_AREA_CHANGE = 0.05
+# Finer detail than this is noise on a roof's edge, however small the pixels are.
+_MIN_TOLERANCE_M = 0.25
+# In tolerances: the shortest wall, the gap left between neighbours, and how far one may grow to make up
+# for what a neighbour took.
+_MIN_WALL, _GAP, _GROWTHS = 4.0, 0.02, (0.0, 0.5, 1.5)
+# In tolerances, further than any delivered outline lies from its pixels.
+_REACH = 50
+
+
+class Outlines(NamedTuple):
+    """`kept` says which of the traced buildings these are."""
+
+    shapes: Array
+    areas: Array
+    kept: Array
+
+
+class Outliner:
+    """Takes traced buildings in their order. Without a scale, areas count pixels and not square metres."""
+
+    def __init__(self, grid: Grid, min_area: float, square: bool) -> None:
+        self._grid, self._min_area, self._square = grid, min_area, square
+        self._pixel_m = grid.pixel_size_m()
+        self._tolerance = max(1.0, _MIN_TOLERANCE_M / max(self._pixel_m)) if self._pixel_m else 1.0
+        self._earlier = np.empty(0, object)
+
+    def draw(self, traced: Array, is_rubble: Array, later_top: float) -> Outlines:
+        """No building that is still to come reaches above the row `later_top`."""
+        pixel_areas = self._grid.pixel_areas_m2(centres_of(traced)) if self._pixel_m else np.ones(len(traced))
+        min_pixels = self._min_area / pixel_areas
+        shapes = tidy(traced, min_pixels, self._tolerance)
+        kept = np.flatnonzero(shapely.area(shapes) >= min_pixels)
+        shapes = shapes[kept]
+        if self._square and len(shapes):
+            # Angles are right on the ground, where a pixel may not be square.
+            stretch = np.array([1, self._pixel_m[1] / self._pixel_m[0] if self._pixel_m else 1])
+            on_ground = shapely.transform(shapes, lambda points: points * stretch)
+            drawn = squared(on_ground, is_rubble[kept], _MIN_WALL * self._tolerance)
+            changed = ~shapely.equals_exact(drawn, on_ground)
+            shapes[changed] = shapely.transform(drawn[changed], lambda points: points / stretch)
+            shapes = self._apart(shapes, min_pixels[kept], later_top)
+        return Outlines(shapes, shapely.area(shapes) * pixel_areas[kept], kept)
+
+    def _apart(self, shapes: Array, min_pixels: Array, later_top: float) -> Array:
+        """Each gives way to those before it."""
+        first, every = len(self._earlier), np.concatenate([self._earlier, shapes])
+        reach = 2 * max(_GROWTHS) * self._tolerance
+        own, others = shapely.STRtree(every).query(shapes, "dwithin", distance=2 * reach)
+        order = np.lexsort((others, own))
+        own, others = own[order], others[order]
+        own, others = own[others < first + own], others[others < first + own]
+        crowded, starts = np.unique(own, return_index=True)
+        for index, near in zip(crowded.tolist(), np.split(others, starts[1:]), strict=False):
+            every[first + index] = self._clear_of(shapes[index], every[near], min_pixels[index])
+        self._earlier = every[shapely.bounds(every)[:, 3] > later_top - _REACH * self._tolerance]
+        return every[first:]
+
+    def _clear_of(self, shape: shapely.Polygon, neighbours: Array, min_pixels: float) -> shapely.Polygon:
+        if not shapely.intersects(shape, neighbours).any():
+            return shape
+        taken = shapely.union_all(shapely.buffer(neighbours, _GAP * self._tolerance, join_style="mitre"))
+        for growth in _GROWTHS:
+            grown = (
+                shape.buffer(growth * self._tolerance, join_style="mitre", mitre_limit=2) if growth else shape
+            )
+            left = max(
+                shapely.get_parts(grown.difference(taken)), key=shapely.area, default=shapely.Polygon()
+            )
+            if left.area >= min_pixels and left.area:
+                break
+        return shape if left.is_empty else left
 
 
 def tidy(outlines: Array, min_areas: Array, tolerance: float) -> Array:

@@ -8,41 +8,42 @@ import numpy as np
 import shapely
 
 from geoseg.arrays import Array, Box
-from geoseg.buildings.detection.splitting import MAX_SPLIT_PIXELS, SURE, Splitter
+from geoseg.buildings.detection.splitting import MAX_SPLIT_PIXELS, Splitter
 from geoseg.buildings.detection.tracing import trace
 from geoseg.connectivity import WIDE, patches, runs_of
 
-# Scores are summed as whole numbers, so a building's total is the same however blocks cut it.
+# Measures are summed as whole numbers, so a building's total is the same however blocks cut it.
 SCORE_UNIT = 2**16
 
 
 class Piece(NamedTuple):
-    """Edge-connected building pixels: their outline in grid pixels, and their summed score per grade.
+    """Edge-connected building pixels: their outline in grid pixels, and the sum of each measure.
 
     A piece that the block's border cuts cannot be split yet, so it keeps its `pixels`: a column each,
-    of its row, its column and its scores.
+    of its row, its column and its measures.
     """
 
     outline: shapely.Polygon
-    score_sums: Array
+    sums: Array
     pixels: Array | None = None
 
 
 def find_pieces(
     is_building: Array,
     box: Box,
-    grade_scores: Callable[[Array, Array], Array],
+    measures: Callable[[Array, Array], Sequence[Array]],
     splitter: Splitter | None = None,
 ) -> list[Piece]:
     """Trace `is_building`, which covers `box`.
 
-    `grade_scores(rows, columns)` gives the (grades, n) scores, from 0 to 1, at positions in that array.
+    `measures(rows, columns)` gives rows of values from 0 to 1 at positions in that array.
     """
     if not is_building.any():
         return []
     rows, columns = np.divmod(np.flatnonzero(is_building), is_building.shape[1])
-    scores = np.rint(grade_scores(rows, columns) * SCORE_UNIT).astype(np.int32)
-    return _pieces(np.vstack([rows + box.top, columns + box.left, scores], dtype=np.int32), splitter, box)
+    values = [row * np.float32(SCORE_UNIT) for row in measures(rows, columns)]
+    pixels = np.stack([rows + box.top, columns + box.left, *values], dtype=np.int32, casting="unsafe")
+    return _pieces(pixels, splitter, box)
 
 
 def split_joined(pieces: Sequence[Piece], splitter: Splitter | None) -> list[Piece]:
@@ -70,7 +71,7 @@ def _positions(pixels: Array) -> Array:
 
 def _pieces(pixels: Array, splitter: Splitter | None, block: Box | None) -> list[Piece]:
     """`pixels` are in reading order. Those that reach the border of `block` are cut."""
-    positions, scores = _positions(pixels), pixels[2:]
+    positions = _positions(pixels)
     owners = patches(positions)
     waits = np.zeros(len(positions), bool)
     if splitter:
@@ -79,11 +80,11 @@ def _pieces(pixels: Array, splitter: Splitter | None, block: Box | None) -> list
         if block:
             cut = reaches_border(bounds, block)
         waits = (small & cut)[owners]
-        owners = splitter.split(positions, owners, scores.sum(axis=0) >= SURE * SCORE_UNIT, small & ~cut)
+        owners = splitter.split(positions, owners, small & ~cut)
     firsts, lengths = runs_of(positions, owners)
     outlines = trace(positions[firsts], lengths, owners[firsts])
-    run_sums = np.add.reduceat(scores, firsts, axis=1, dtype=np.int64)
-    sums = np.column_stack([np.bincount(owners[firsts], grade) for grade in run_sums])
+    run_sums = np.add.reduceat(pixels[2:], firsts, axis=1, dtype=np.int64)
+    sums = np.column_stack([np.bincount(owners[firsts], row) for row in run_sums])
     waiting = np.flatnonzero(waits)
     waiting = waiting[np.argsort(owners[waiting], kind="stable")]
     edges = np.searchsorted(owners[waiting], np.arange(len(outlines) + 1)).tolist()

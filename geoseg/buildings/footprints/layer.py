@@ -3,86 +3,119 @@
 import logging
 import math
 import os
-from collections.abc import Iterator
+import pickle
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryFile
+from typing import IO, Any
 
 import numpy as np
-import pyarrow as pa
 import shapely
 
 from geoseg.arrays import Array, Box
 from geoseg.buildings.footprints.alignment import REACH_M
+from geoseg.buildings.footprints.given import buildings_near, repeats
 from geoseg.buildings.footprints.scores import ScoreRaster
 from geoseg.buildings.footprints.spool import Entries, Spool, is_in
-from geoseg.buildings.footprints.survey import survey
-from geoseg.buildings.grading import LATER_FIELDS, Calibration, field_types, grade, nullable
-from geoseg.schemes import Scheme
+from geoseg.buildings.footprints.survey import result_type, survey
+from geoseg.buildings.grading import Grader, nullable
 from geoseg.threads import in_order
-from geoseg.vectors.batches import batches_near, shapes_of, write_table
-from geoseg.vectors.files import Layer, is_polygon
-from geoseg.vectors.placement import check_placeable, outline, to_pixels
+from geoseg.vectors.files import Layer
+from geoseg.vectors.formats import Features
+from geoseg.vectors.placement import outline, reprojected
+from geoseg.vectors.writing import write_polygons
+from geoseg.zones.membership import centres_of
 
 logger = logging.getLogger(__name__)
 
 SQUARE_CELLS = 1536
-_ARROW_TYPES = {"int": pa.int64(), "str": pa.string(), "bool": pa.bool_(), "float": pa.float64()}
 _OWN_FIELDS = dict.fromkeys(["visible_share", "shift_east_m", "shift_north_m"], "float")
 
 
 @dataclass
 class Footprints:
-    """Those of a file that lie on a scene, with the buildings detected there."""
+    """Those that lie on a scene, and the buildings detected there. They wait on disk.
 
-    source: Layer
-    evidence: ScoreRaster
+    `copies` has the batches as they were read, in the CRS of the first layer.
+    """
+
+    layers: list[Layer]
+    scores: ScoreRaster
+    grader: Grader
     given: Spool
     detected: Spool
     unmatched: Spool
-    table: Path
+    copies: IO[bytes]
+    their_types: dict[str, str] = field(default_factory=dict)
     has_parts: bool = False
 
-    def collect(self, within: Array | None) -> None:
-        """Copy the footprints that reach into the scene, or into the shapes `within` it."""
-        scene, others = self.evidence.scene, 0
-        area = (
-            outline(scene.box)
-            if within is None
-            else shapely.intersection(shapely.union_all(within), outline(scene.box))
-        )
+    def collect(self, mapped: Array | None) -> None:
+        """Copy the footprints that reach into the scene, or into the shapes of it that are `mapped`."""
+        scene = self.scores.scene
+        area = outline(scene.box) if mapped is None else shapely.union_all(mapped) & outline(scene.box)
         shapely.prepare(area)
-        with ExitStack() as stack:
-            copy = None
-            for batch in batches_near(self.source, scene):
-                shapes = shapes_of(self.source, batch["geometry"])
-                placed, kinds = to_pixels(shapes, self.source.crs, scene), shapely.get_type_id(shapes)
-                near, is_area = shapely.intersects(area, placed), is_polygon(shapes)
-                kept, others = near & is_area, others + int((near & ~is_area).sum())
-                self.has_parts |= bool((kinds[kept] == 6).any())
-                self.given.add(placed[kept])
-                own = batch.filter(pa.array(kept)).append_column(
-                    "geoseg pixels", pa.array(shapely.to_wkb(placed[kept]), pa.binary())
+        for number, layer in enumerate(self.layers):
+            count = self.given.count
+            for batch, placed in buildings_near(
+                self.layers, number, scene, self.grader.field_types | _OWN_FIELDS
+            ):
+                kept = np.flatnonzero(shapely.intersects(area, placed))
+                batch = self._in_common(batch.take(kept))
+                shapes = reprojected(batch.shapes, layer.crs, self.layers[0].crs)
+                self.has_parts |= bool(
+                    (shapely.get_type_id(shapes) == shapely.GeometryType.MULTIPOLYGON).any()
                 )
-                copy = copy or stack.enter_context(
-                    pa.ipc.new_stream(stack.enter_context(self.table.open("wb")), own.schema)
-                )
-                copy.write(own)
-        if others:
-            logger.warning("%d features of %s are not polygons, and are left out.", others, self.source.file)
-        if not self.given.count:
-            logger.warning("No footprint of %s lies on the raster.", self.source.file)
+                self.given.add(placed[kept], np.full((len(kept), 1), number))
+                if len(kept):
+                    pickle.dump(
+                        (replace(batch, shapes=shapely.to_wkb(shapes)), shapely.to_wkb(placed[kept])),
+                        self.copies,
+                    )
+            if self.given.count == count:
+                logger.warning("No footprint of %s lies on the raster.", layer.file)
 
-    def survey(self, align: bool) -> Array:
-        """Rows of each footprint's shift, visible share and scores, which stay on disk. Fills `unmatched`."""
-        evidence, shape = self.evidence, (max(1, self.given.count), 3 + self.evidence.grades)
-        results = np.lib.format.open_memmap(self.table.with_suffix(".npy"), "w+", np.float32, shape)
-        reach = math.ceil(REACH_M / min(evidence.scene.pixel_size_m() or (1,)))
+    def _in_common(self, batch: Features) -> Features:
+        """Fields of one name, in any letter case, are one field. It is text if the files' types differ."""
+        spellings = {name.lower(): name for name in self.their_types}
+        fields = {spellings.get(name.lower(), name): column for name, column in batch.fields.items()}
+        batch = replace(batch, fields=fields)
+        for name, kind in batch.field_types.items():
+            kinds = {kind, self.their_types.get(name, kind)}
+            self.their_types[name] = (
+                kind if len(kinds) == 1 else "float" if kinds == {"int", "float"} else "str"
+            )
+        return batch
+
+    def write(self, path: Path, align: bool, is_wanted: Callable[[Array], Array]) -> None:
+        """Write the layer `buildings`, each footprint as it came and with its grade, and fill `unmatched`."""
+        surveyed, done, repeated = self._survey(align), 0, 0
+        types = self.grader.field_types | _OWN_FIELDS | self.their_types
+        kind = "MultiPolygon" if self.has_parts else "Polygon"
+        self.copies.seek(0)
+        with write_polygons(path, "buildings", self.layers[0].crs, types, kind) as write:
+            while done < self.given.count:
+                batch, stored = pickle.load(self.copies)
+                placed, results = shapely.from_wkb(stored), np.array(surveyed[done : done + len(stored)])
+                wanted = is_wanted(placed)
+                done += len(placed)
+                repeated += int((wanted & ~results["surveyed"]).sum())
+                kept = np.flatnonzero(wanted & results["surveyed"])
+                batch = batch.take(kept)
+                columns = self._own_columns(placed[kept], results[kept]) | self._their_columns(batch)
+                write(shapely.from_wkb(batch.shapes), columns | {"building_id": batch.ids.tolist()})
+        if repeated:
+            logger.info("%d footprints repeat an earlier one, and are left out.", repeated)
+
+    def _survey(self, align: bool) -> Array:
+        """A row on disk for each footprint. That of one which repeats another stays zero."""
+        reach = math.ceil(REACH_M / min(self.scores.scene.pixel_size_m() or (1,)))
         tasks = (
             partial(
                 _survey_square,
-                evidence,
+                self.scores,
                 square,
                 self.given.within(square.grown(reach)),
                 self.detected.within(square),
@@ -90,92 +123,54 @@ class Footprints:
             )
             for square in sorted(self.given.tiles() | self.detected.tiles())
         )
-        for numbers, figures, unmatched in in_order(tasks, min(4, os.cpu_count() or 1)):
-            results[numbers] = figures
-            self.unmatched.add(*unmatched)
+        shape, path = (max(1, self.given.count),), self.scores.path.with_suffix(".npy")
+        results = np.lib.format.open_memmap(path, "w+", result_type(self.scores), shape)
+        for numbers, rows, unmatched in in_order(tasks, min(4, os.cpu_count() or 1)):
+            results[numbers] = rows
+            self.unmatched.add(unmatched.outlines(), unmatched.figures)
         return results
 
-    def write(self, path: Path, results: Array, calibration: Calibration | None, scheme: Scheme) -> None:
-        """The layer `buildings`: each footprint as it came, with its grade."""
-        scene, types = self.evidence.scene, field_types(scheme) | _OWN_FIELDS
-        reader = pa.ipc.open_stream(file := self.table.open("rb"))
-        theirs = [
-            field for field in reader.schema if field.name not in ("geometry", "geoseg id", "geoseg pixels")
-        ]
-        renamed = _distinct([field.name for field in theirs], [*types, *LATER_FIELDS, "fid", "geom"])
-        fields = [(name, _ARROW_TYPES[kind]) for name, kind in types.items()]
-        schema = pa.schema(
-            [
-                *fields,
-                *(field.with_name(name) for field, name in zip(theirs, renamed, strict=True)),
-                ("geom", pa.binary()),
-            ]
-        )
+    def _own_columns(self, placed: Array, results: Array) -> dict[str, list[Any]]:
+        areas, moves = self.scores.scene.ground_measures(centres_of(placed), results["shift"])
+        return self.grader.columns(results["means"].astype(float), results["visible"]) | {
+            "area_m2": nullable(areas * shapely.area(placed), 2),
+            "visible_share": nullable(results["visible"], 2),
+            "shift_east_m": nullable(moves[:, 0], 2),
+            "shift_north_m": nullable(moves[:, 1], 2),
+        }
 
-        def batches() -> Iterator[pa.RecordBatch]:
-            done = 0
-            for batch in reader:
-                own = np.array(results[done : done + len(batch)], float)
-                done += len(batch)
-                placed, shapes = (
-                    shapes_of(self.source, batch[name]) for name in ("geoseg pixels", "geometry")
-                )
-                grades, ids = (
-                    grade(own[:, 3:], scheme, calibration, own[:, 2]),
-                    batch["geoseg id"].to_pylist(),
-                )
-                bounds = shapely.bounds(placed)
-                areas, moves = scene.ground_measures((bounds[:, :2] + bounds[:, 2:]) / 2, own[:, :2])
-                columns = {"building_id": ids, "area_m2": nullable(areas * shapely.area(placed), 2)}
-                columns |= dict(
-                    zip(_OWN_FIELDS, (nullable(values, 2) for values in (own[:, 2], *moves.T)), strict=True)
-                )
-                columns |= grades.columns()
-                if self.has_parts:
-                    parts, owners = shapely.get_parts(shapes, return_index=True)
-                    shapes = shapely.multipolygons(parts, indices=owners) if len(parts) else shapes
-                arrays = [*(columns[name] for name in types), *(batch[field.name] for field in theirs)]
-                yield pa.record_batch([*arrays, pa.array(shapely.to_wkb(shapes), pa.binary())], schema)
-
-        with file:
-            write_table(
-                path,
-                "buildings",
-                schema,
-                batches(),
-                self.source.crs,
-                "MultiPolygon" if self.has_parts else "Polygon",
-            )
+    def _their_columns(self, batch: Features) -> dict[str, list[Any]]:
+        columns: dict[str, list[Any]] = {name: [None] * len(batch.ids) for name in self.their_types}
+        for name, kind in batch.field_types.items():
+            columns[name] = batch.fields[name].to_pylist()
+            if kind != self.their_types[name]:
+                convert = float if self.their_types[name] == "float" else str
+                columns[name] = [None if value is None else convert(value) for value in columns[name]]
+        return columns
 
 
 @contextmanager
-def open_footprints(source: Layer, evidence: ScoreRaster, within: Array | None) -> Iterator[Footprints]:
-    folder, square = evidence.path.parent, SQUARE_CELLS * evidence.step
-    check_placeable(source.file, source.crs, evidence.scene)
+def open_footprints(
+    layers: list[Layer], scores: ScoreRaster, grader: Grader, mapped: Array | None
+) -> Iterator[Footprints]:
+    folder, square = scores.path.parent, SQUARE_CELLS * scores.step
     with ExitStack() as stack:
-        spools = [stack.enter_context(closing(Spool(folder / f"{n}.db", square))) for n in range(3)]
-        footprints = Footprints(source, evidence, spools[0], spools[1], spools[2], folder / "given.arrow")
-        footprints.collect(within)
+        given, detected, unmatched = (
+            stack.enter_context(closing(Spool(folder / f"{name}.db", square)))
+            for name in ("given", "detected", "unmatched")
+        )
+        copies = stack.enter_context(TemporaryFile(dir=folder))
+        footprints = Footprints(layers, scores, grader, given, detected, unmatched, copies)
+        footprints.collect(mapped)
         yield footprints
 
 
 def _survey_square(
-    evidence: ScoreRaster, square: Box, near: Entries, found: Entries, align: bool
-) -> tuple[Array, Array, tuple[Array, Array]]:
-    """The numbers and figures of the square's own footprints, and its unmatched outlines and scores."""
-    footprints, detected = near.outlines(), found.outlines()
-    result, own = survey(evidence, square, footprints, detected, align), is_in(near.centres, square)
-    figures = np.column_stack([result.shifts, result.visible, result.scores])
-    return near.numbers[own], figures[own], (detected[result.unmatched], found.figures[result.unmatched])
-
-
-def _distinct(names: list[str], taken: list[str]) -> list[str]:
-    """The names, with `source_` before any that is taken. A GeoPackage ignores their letter case."""
-    used, others, results = {name.lower() for name in taken}, {name.lower() for name in names}, []
-    for name in names:
-        new = name
-        while new.lower() in used or (new != name and new.lower() in others):
-            new = f"source_{new}"
-        used.add(new.lower())
-        results.append(new)
-    return results
+    scores: ScoreRaster, square: Box, near: Entries, found: Entries, align: bool
+) -> tuple[Array, Array, Entries]:
+    """The numbers and results of the square's own footprints, and its detected buildings that match none."""
+    outlines = near.outlines()
+    firsts = np.flatnonzero(~repeats(outlines, near.figures[:, 0]))
+    rows, is_unmatched = survey(scores, square, outlines[firsts], found.outlines(), align)
+    own = is_in(near.centres[firsts], square)
+    return near.numbers[firsts][own], rows[own], Entries(*(column[is_unmatched] for column in found))

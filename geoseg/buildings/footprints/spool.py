@@ -8,6 +8,7 @@ import numpy as np
 import shapely
 
 from geoseg.arrays import Array, Box
+from geoseg.zones.membership import centres_of
 
 
 class Entries(NamedTuple):
@@ -28,7 +29,7 @@ class Spool:
     """Outlines are numbered as they come, and filed in the square of side `tile` that holds their centre."""
 
     def __init__(self, path: Path, tile: int) -> None:
-        self.count, self._figures, self._tile = 0, 0, tile
+        self.count, self._figures, self._tile = 0, 1, tile
         self._database = sqlite3.connect(path)
         self._database.executescript(
             "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;"
@@ -36,12 +37,11 @@ class Spool:
             "CREATE INDEX places ON chunks (row, col);"
         )
 
-    def add(self, outlines: Array, figures: Array | None = None) -> None:
+    def add(self, outlines: Array, figures: Array) -> None:
         if not len(outlines):
             return
-        bounds, stored = shapely.bounds(outlines), shapely.to_wkb(outlines)
-        centres = (bounds[:, :2] + bounds[:, 2:]) / 2
-        figures = np.empty((len(outlines), 0)) if figures is None else figures.astype(np.float64)
+        centres, stored = centres_of(outlines), shapely.to_wkb(outlines)
+        figures = figures.astype(np.float64)
         tiles, owners = np.unique(centres // self._tile, axis=0, return_inverse=True)
         order = np.argsort(owners, kind="stable")
         for (column, row), own in zip(

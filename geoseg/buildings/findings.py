@@ -1,0 +1,209 @@
+"""The one definition of a detected building, in two steps: what a block holds, and whole buildings.
+
+Which buildings there are, their outlines and their grades follow from the class pixels alone. So a
+model and its class map give the same ones.
+"""
+
+import os
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+import shapely
+
+from geoseg import defaults
+from geoseg.arrays import Array, Box
+from geoseg.buildings.detection.joining import PieceJoiner
+from geoseg.buildings.detection.outlines import Outliner
+from geoseg.buildings.detection.pieces import SCORE_UNIT, Piece, find_pieces
+from geoseg.buildings.detection.splitting import Splitter
+from geoseg.buildings.footprints.scores import Cells, ScoreRaster
+from geoseg.buildings.grading import Evidence, best_grades
+from geoseg.buildings.ground import HIDDEN, describe_ground
+from geoseg.rasters.grid import Grid
+from geoseg.schemes import NODATA, Scheme
+from geoseg.threads import in_order
+
+BLOCK_SIZE = 2048
+NOMINAL_PIXEL_M = 0.5
+
+
+@dataclass(frozen=True)
+class BlockView:
+    """The arrays cover `box`, and the functions take rows and columns in them. A class map has only classes.
+
+    `channels` is each pixel's class or NODATA, `probabilities_at` gives (classes, n), and `ground` is from
+    `Finder.describe_ground`. With a before image, `compared` is where that has data, and `roofs_at` gives
+    the score for any building in the after image alone.
+    """
+
+    box: Box
+    channels: Array
+    probabilities_at: Callable[[Array, Array], Array] | None = None
+    ground: Array | None = None
+    compared: Array | None = None
+    roofs_at: Callable[[Array, Array], Array] | None = None
+
+    def votes_at(self, rows: Array, columns: Array, scheme: Scheme) -> Array:
+        return np.asarray(self.channels[rows, columns] == np.array(scheme.grade_channels, np.uint8)[:, None])
+
+    def scores_at(self, rows: Array, columns: Array, scheme: Scheme) -> Array:
+        if self.probabilities_at is None:
+            return self.votes_at(rows, columns, scheme)
+        return np.asarray(self.probabilities_at(rows, columns)[scheme.grade_channels])
+
+    def ground_at(self, rows: Array, columns: Array) -> Array:
+        return np.full(len(rows), HIDDEN, np.uint8) if self.ground is None else self.ground[rows, columns]
+
+    def two_dates_at(self, rows: Array, columns: Array) -> list[Array]:
+        if self.compared is None or self.roofs_at is None:
+            return []
+        return [self.roofs_at(rows, columns), self.compared[rows, columns]]
+
+
+@dataclass(frozen=True)
+class Findings:
+    """One block's pieces of buildings, and its cells if there are footprints to grade."""
+
+    pieces: list[Piece] = field(default_factory=list)
+    cells: Cells | None = None
+
+    def to_arrays(self) -> dict[str, Array]:
+        arrays = {"cell box": np.array(self.cells.box), "cells": self.cells.values} if self.cells else {}
+        if self.pieces:
+            outlines, sums, waiting = zip(*self.pieces, strict=True)
+            _, points, (rings, polygons) = shapely.to_ragged_array(outlines)
+            pixels = [np.empty((2 + len(sums[0]), 0), np.int32) if own is None else own for own in waiting]
+            arrays |= {"points": points.astype(np.int32), "rings": rings, "polygons": polygons}
+            arrays |= {"sums": np.array(sums), "pixels": np.hstack(pixels)}
+            arrays["pixel ends"] = np.cumsum([0, *(own.shape[1] for own in pixels)])
+        return arrays
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, Array]) -> "Findings":
+        cells = Cells(Box(*arrays["cell box"].tolist()), arrays["cells"]) if "cells" in arrays else None
+        if "points" not in arrays:
+            return cls([], cells)
+        outlines = shapely.from_ragged_array(
+            shapely.GeometryType.POLYGON,
+            arrays["points"].astype(float),
+            (arrays["rings"], arrays["polygons"]),
+        )
+        ends = pairwise(arrays["pixel ends"])
+        waiting = (arrays["pixels"][:, start:stop] if stop > start else None for start, stop in ends)
+        return cls(list(map(Piece, outlines, arrays["sums"], waiting)), cells)
+
+
+@dataclass(frozen=True)
+class Finder:
+    """What to do in each block. `scores` is for footprints, and `compares` is for a before image."""
+
+    grid: Grid
+    scheme: Scheme
+    split: bool = True
+    scores: ScoreRaster | None = None
+    compares: bool = False
+
+    @cached_property
+    def pixel_m(self) -> float:
+        return self.grid.gsd() or NOMINAL_PIXEL_M
+
+    @property
+    def splitter(self) -> Splitter | None:
+        return Splitter.at(self.pixel_m) if self.split else None
+
+    def describe_ground(self, pixels: Array) -> Array:
+        """For a window of the after image. Only buildings that are known to have stood need its cover."""
+        return describe_ground(pixels, self.pixel_m, self.compares or self.scores is not None)
+
+    def find(self, view: BlockView) -> Findings:
+        def measures(rows: Array, columns: Array) -> list[Array]:
+            return Evidence.measures(
+                view.scores_at(rows, columns, self.scheme),
+                view.votes_at(rows, columns, self.scheme),
+                view.ground_at(rows, columns),
+                view.two_dates_at(rows, columns),
+            )
+
+        is_building = np.zeros(view.box.shape, bool)
+        for channel in self.scheme.grade_channels:
+            is_building |= view.channels == channel
+        return Findings(find_pieces(is_building, view.box, measures, self.splitter), self._cells(view))
+
+    def _cells(self, view: BlockView) -> Cells | None:
+        if self.scores is None:
+            return None
+        box, rows, columns = self.scores.samples_in(view.box)
+        scores = [*view.scores_at(rows, columns, self.scheme), *view.two_dates_at(rows, columns)]
+        return Cells.of(box, scores, view.ground_at(rows, columns), view.channels[rows, columns] != NODATA)
+
+    def scan(self, view_of: Callable[[Box], BlockView]) -> Iterator[tuple[Box, Findings]]:
+        """Each block of the grid in reading order, where no model is being run to cut it into blocks."""
+
+        def find(box: Box) -> tuple[Box, Findings]:
+            return box, self.find(view_of(box))
+
+        tasks = (partial(find, box) for box in self.grid.box.tiles(BLOCK_SIZE, BLOCK_SIZE))
+        return in_order(tasks, min(4, os.cpu_count() or 1))
+
+
+class Detected(NamedTuple):
+    """Whole buildings as delivered, in the grid's pixels. `means` are those of `Evidence.measures`."""
+
+    outlines: Array
+    areas: Array
+    grades: Array
+    scores: Array
+    means: Array
+
+
+class Detector:
+    """Takes each block's pieces in reading order, and gives back the buildings that are finished."""
+
+    def __init__(self, finder: Finder, min_area: float, square: bool) -> None:
+        self._joiner = PieceJoiner(finder.grid.box, finder.splitter)
+        self._outliner = Outliner(finder.grid, min_area, square)
+        self._is_rubble = np.array([grade.name == "destroyed" for grade in finder.scheme.grades])
+
+    def add(self, box: Box, findings: Findings) -> Detected | None:
+        pieces = self._joiner.add(box, findings.pieces)
+        if not pieces:
+            return None
+        traced = np.array([piece.outline for piece in pieces], dtype=object)
+        means = np.array([piece.sums for piece in pieces]) / (SCORE_UNIT * shapely.area(traced))[:, None]
+        evidence = Evidence.of(means, len(self._is_rubble))
+        grades = best_grades(evidence.votes)
+        shapes, areas, kept = self._outliner.draw(traced, self._is_rubble[grades], self._joiner.later_top)
+        return (
+            Detected(shapes, areas, grades[kept], evidence.scores[kept], means[kept]) if len(kept) else None
+        )
+
+
+def find_buildings(
+    read_channels: Callable[[Box], Array],
+    grid: Grid,
+    scheme: Scheme,
+    min_area: float = defaults.MIN_AREA_M2,
+    split: bool = True,
+    square: bool = True,
+    probabilities: Callable[[Box], Array] | None = None,
+) -> Iterator[Detected]:
+    """The buildings that `predict` would deliver for these classes, in batches. It reads on several threads.
+
+    `probabilities` gives (classes, rows, columns), for the buildings' `scores`.
+    """
+
+    def view_of(box: Box) -> BlockView:
+        if probabilities is None:
+            return BlockView(box, read_channels(box))
+        own = probabilities(box)
+        return BlockView(box, read_channels(box), lambda rows, columns: own[:, rows, columns])
+
+    finder = Finder(grid, scheme, split)
+    detector = Detector(finder, min_area, square)
+    for box, findings in finder.scan(view_of):
+        if detected := detector.add(box, findings):
+            yield detected
