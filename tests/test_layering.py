@@ -45,8 +45,8 @@ def test_no_module_imports_from_a_layer_above_or_from_a_surface():
     [
         "from geoseg import training",
         "from geoseg import predict",
-        "import geoseg.training.task",
-        "from geoseg.training.task import X",
+        "import geoseg.training.loop",
+        "from geoseg.training.loop import X",
         "from ..training import task",
         "def f():\n    import click",
     ],

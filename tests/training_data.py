@@ -1,13 +1,18 @@
 """Small labelled data sets, and a network that learns them in seconds."""
 
+from dataclasses import replace
 from pathlib import Path
 from tempfile import mkdtemp
 
 import geopandas
 import numpy as np
+import rasterio
 import shapely
+from safetensors.torch import load_file, save_file
 
 from geoseg.data.layouts import find_samples
+from geoseg.models.folder import write_description
+from geoseg.training import results
 from geoseg.training.corpus import TrainingData, load_corpus
 from geoseg.training.recipes import Recipe
 from tests.helpers import UTM, painted, utm, village, write_raster
@@ -36,6 +41,14 @@ def write_tiles(folder="data", count=3, shape=(150, 200)):
     return Path(folder)
 
 
+def write_pairs(folder="data", count=3):
+    """The same tiles, each with a before image in which every building stands."""
+    for image in sorted(write_tiles(folder, count).glob("images/*.tif")):
+        with rasterio.open(f"{folder}/masks/{image.name}") as mask:
+            write_raster(f"{folder}/before/{image.name}", painted(mask.read(1).clip(0, 1)), mask.transform)
+    return Path(folder)
+
+
 def write_polygons(path, boxes, crs=UTM, **fields):
     """`boxes` are (left, top, right, bottom) in pixels of the default grid."""
     shapes = [shapely.box(*utm() @ box[:2], *utm() @ box[2:]) for box in boxes]
@@ -45,9 +58,28 @@ def write_polygons(path, boxes, crs=UTM, **fields):
 
 def corpus_of(data, recipe=None, labels=None, **options):
     found = TrainingData(Path(data), find_samples(Path(data), labels), **options)
-    return load_corpus(found, Recipe(**recipe or {}), None, Path(mkdtemp(dir=".")), lambda *_: None)
+    return load_corpus(
+        found, Recipe(**recipe or {}), None, Path(mkdtemp(dir=".")), lambda *_: None, pairs=True
+    )
 
 
 def labels_of(scene):
     """The scene's channels, with any held-out part."""
-    return np.load(scene.cache[0])[-2]
+    return replace(scene, hidden=None).read(scene.box).mask
+
+
+def skip_export(monkeypatch):
+    """Exporting a graph takes longer than a tiny run does."""
+
+    def save_weights_only(network, model, folder, half):
+        save_file({k: v.contiguous() for k, v in network.state_dict().items()}, folder / "model.safetensors")
+        write_description(model, folder)
+        (folder / "model.onnx").touch()
+
+    monkeypatch.setattr(results, "save_model", save_weights_only)
+    monkeypatch.setattr(results, "add_int8", lambda *_: None)
+    monkeypatch.setattr(results, "_draw_curves", lambda folder, *_: (folder / results.CURVES_FILE).touch())
+
+
+def head(folder):
+    return load_file(Path(folder, "model.safetensors"))["segmentation_head.0.weight"]

@@ -16,6 +16,7 @@ from geoseg_cli import display, options, training_options
 @click.option("--init", metavar="MODEL", help="Start from this model's weights.")
 @click.option("--pretrained/--no-pretrained", default=None, help="Download ImageNet weights.  [default: yes]")
 @training_options.own_labels
+@click.option("--before", metavar="RASTER", help="Imagery of the same ground from before the event.")
 @click.option(
     "--model-gsd",
     callback=options.metres_or_native,

@@ -18,7 +18,7 @@ def _settings(_context: click.Context, _option: click.Parameter, pairs: tuple[st
     for pair in pairs:
         try:
             settings |= tomllib.loads(pair)
-        except tomllib.TOMLDecodeError:
+        except (ValueError, RecursionError):
             # A shell strips the quotes from text.
             key, equals, text = pair.partition("=")
             if not equals:
@@ -82,9 +82,9 @@ def echo_training(result: "geoseg.Training | None", as_json: bool) -> None:
         display.echo_json(result)
         return
     scale = f"{result.gsd:g} m per pixel" if result.gsd else "the images' own pixel size"
-    images = f"{result.training_images} images" + f" and {result.target_images} unlabelled" * bool(
-        result.target_images
-    )
+    images = f"{result.training_images} images"
+    if result.target_images:
+        images += f" and {result.target_images} unlabelled"
     click.echo(f"Trained on {images} at {scale}: {result.steps} steps in {result.seconds:.0f} s")
     ground = (
         "ground held out from training"
@@ -96,11 +96,13 @@ def echo_training(result: "geoseg.Training | None", as_json: bool) -> None:
         + (" in the source:" if result.target_images else ":")
     )
     scores = [*result.iou.items(), ("mean", result.miou)]
-    if result.initial_miou is not None:
-        scores.append(("mean before training", result.initial_miou))
     width = max(len(name) for name, _ in scores)
     for name, score in scores:
         click.echo(f"    {name:<{width}}  " + ("absent" if score is None else f"{score:.3f}"))
-    if result.kept_step == 0:
-        click.echo("  Training did not improve on the initial model, so its weights were kept.")
+    if result.initial_miou is not None:
+        means = f"{result.initial_miou:.3f} before training and {result.trained_miou or 0:.3f} after"
+        click.echo(f"  The mean was {means}.")
+        if result.forgotten:
+            click.echo(f"  Training made the model forget {' and '.join(result.forgotten)}.")
+        click.echo(f"  The {'trained' if result.kept_step else 'starting'} model is kept.")
     click.echo(f"  Wrote {click.format_filename(result.model)}, which predict takes as --model")

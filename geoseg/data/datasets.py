@@ -1,57 +1,193 @@
-"""Scenes as a TorchGeo data set."""
+"""Scenes as TorchGeo data sets, and a user's TorchGeo data set as samples."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import geopandas
 import numpy as np
 import pandas as pd
+import rasterio
 import shapely
 import torch
+import torchgeo.samplers
+from affine import Affine
+from rasterio import warp
+from rasterio.crs import CRS
 from torchgeo.datasets import GeoDataset
 
-from geoseg.arrays import Box
+from geoseg.arrays import Array, Box
+from geoseg.data.patches import Patch
+from geoseg.data.samples import Sample
 from geoseg.data.scenes import Scene
+from geoseg.errors import InputError
+from geoseg.rasters.grid import Grid, box_around, corners_on
+from geoseg.schemes import NODATA
+from geoseg.vectors.placement import burn
 
-Query = tuple[slice, ...]
+# The ranges of x and y in a data set's CRS.
+Query = tuple[slice, slice]
+
+# A share of a pixel that only rounding can account for.
+_ROUNDING = 1e-5
+_COPIED_SIDE = 1024
 
 
 class SceneDataset(GeoDataset):
-    """Scenes laid side by side on a plane measured in training pixels, each in whole `step`s.
+    """One scene in its own CRS, at the training resolution. Samples are the parts of a `Patch`.
 
-    TorchGeo's `RasterDataset` warps all files into one CRS and merges them by place. On this plane,
-    scenes keep their own CRSs, and two images of one place stay two samples.
+    `RasterDataset` would warp all files into one CRS and merge them by place, while two images of one
+    place must stay two samples. A scene that has no CRS, or is not north up, is placed by its pixels.
     """
 
-    def __init__(self, scenes: Sequence[Scene], step: int) -> None:
-        self.scenes, self._res = list(scenes), (1.0, 1.0)
-        heights, widths = (np.ceil(np.array([scene.box.shape for scene in scenes]) / step) * step).T
-        self._lefts = np.cumsum(widths + step) - widths
-        self._middles = self._lefts - step / 2
-        always = pd.IntervalIndex.from_tuples(
-            [(pd.Timestamp.min, pd.Timestamp.max)] * len(scenes), closed="both"
-        )
-        places = shapely.box(self._lefts, 0, self._lefts + widths, heights)
-        self.index = geopandas.GeoDataFrame(index=always.rename("datetime"), geometry=places)
+    def __init__(self, scene: Scene) -> None:
+        self.scene, self._grid = scene, scene.grid
+        across, shear, _, tilt, down, _ = scene.grid.transform[:6]
+        if scene.grid.crs is None or shear or tilt or across < 0 or down > 0:
+            self._grid = Grid(*scene.grid.box.shape, Affine.scale(1, -1), None)
+        self._res = self._own_res = self._grid.transform.a, -self._grid.transform.e
+        x, y = self.query(scene.box)
+        always = pd.IntervalIndex.from_tuples([(pd.Timestamp.min, pd.Timestamp.max)], "both", "datetime")
+        place = [shapely.box(x.start, y.start, x.stop, y.stop)]
+        self.index = geopandas.GeoDataFrame(index=always, geometry=place, crs=self._grid.crs)
+        self._own_crs = self.crs
 
-    def query(self, scene: int, box: Box) -> Query:
-        """The plane's x and y ranges for a box of a scene's grid."""
-        own = self.scenes[scene].box
-        x, y = self._lefts[scene] - own.left, -own.top
-        return slice(box.left + x, box.right + x), slice(box.top + y, box.bottom + y)
+    def query(self, box: Box) -> Query:
+        """The query for a box of the scene's pixels."""
+        return _query_of(self._grid, box)
 
-    def locate(self, query: Query) -> tuple[Scene, Box]:
-        x, y = query[:2]
-        index = int(np.searchsorted(self._middles, (x.start + x.stop) / 2)) - 1
-        scene = self.scenes[index]
+    def box(self, query: Query) -> Box:
+        """The scene's pixels that are nearest to a query."""
+        x, y = query
         left, top = (
-            math.floor(x.start - self._lefts[index]) + scene.box.left,
-            math.floor(y.start) + scene.box.top,
+            self._grid.to_pixel_coordinates(np.array([(x.start, y.stop)]))[0].round().astype(int).tolist()
         )
-        return scene, Box(top, left, top + round(y.stop - y.start), left + round(x.stop - x.start))
+        rows, columns = _shape(query, self._own_res)
+        return Box(top, left, top + rows, left + columns)
 
     def __getitem__(self, query: Any) -> dict[str, Any]:
-        scene, box = self.locate(query)
-        planes = torch.from_numpy(scene.read(box))
-        return {"image": planes[:-2], "mask": planes[-2], "gaps": planes[-1], "group": scene.group}
+        x, y, _ = self._disambiguate_slice(query)
+        if self.crs is self._own_crs and (x.step, y.step) == self._own_res:
+            parts = self._read(self.box((x, y)))
+        else:
+            parts = self._warped(_grid_of((x, y), (x.step, y.step), self.crs))
+        return {name: torch.from_numpy(part) for name, part in parts.items()}
+
+    def _read(self, box: Box) -> dict[str, Array]:
+        if not box.overlap(self.scene.box):
+            raise IndexError(f"the query lies outside {self.scene.sample.image}")
+        return {name: part for name, part in vars(self.scene.read(box)).items() if part is not None}
+
+    def _warped(self, target: Grid) -> dict[str, Array]:
+        """`&` and `|` give this data set the CRS and the resolution of the one before them."""
+        box = box_around(corners_on(target, target.box, self._grid), self.scene.box, margin=2)
+        source, parts = self._grid.part(box), self._read(box)
+        for name, part in parts.items():
+            parts[name] = np.full(
+                (*part.shape[:-2], *target.box.shape), NODATA if name == "mask" else 0, np.uint8
+            )
+            warp.reproject(
+                part.astype(np.uint8),
+                parts[name],
+                src_transform=source.transform,
+                src_crs=source.crs or "EPSG:3857",
+                dst_transform=target.transform,
+                dst_crs=target.crs or "EPSG:3857",
+                init_dest_nodata=False,
+            )
+        return parts
+
+
+def patch_of(sample: dict[str, Any]) -> Patch:
+    return Patch(**{name: part.numpy() for name, part in sample.items()})
+
+
+def tiling_boxes(dataset: SceneDataset, side: int) -> Iterator[Box]:
+    """Boxes of at most `side` pixels each way that hold each pixel of the scene once."""
+    scene_box = dataset.scene.box
+    size = np.minimum(side, scene_box.shape)
+    # TorchGeo 0.10 adds a row for a patch that rounding makes too short, and 0.8 skips one too long.
+    if sampler := getattr(torchgeo.samplers, "GriddedPatchSampler", None):
+        queries = sampler(dataset, size=tuple(size + _ROUNDING), stride=tuple(size))
+    else:
+        queries = torchgeo.samplers.GridGeoSampler(dataset, tuple(size - _ROUNDING), tuple(size))
+    return (box for query in queries if (box := dataset.box(query[:2]).overlap(scene_box)))
+
+
+def copied_samples(dataset: GeoDataset, folder: Path) -> list[Sample]:
+    """Write a data set of `image` and `mask` into `folder`, as a pair of rasters for each of its places."""
+    places = [place for place in dataset.index.geometry.drop_duplicates() if place.area]
+    samples = []
+    for number, place in enumerate(places):
+        sample = Sample(folder / f"{number}.tif", folder / f"{number}_mask.tif")
+        _copy_place(dataset, place, sample)
+        samples.append(sample)
+    return samples
+
+
+def _copy_place(dataset: GeoDataset, place: shapely.Geometry, sample: Sample) -> None:
+    left, bottom, right, top = place.bounds
+    grid = _grid_of((slice(left, right), slice(bottom, top)), dataset.res, dataset.crs)
+    outline = np.array([shapely.transform(place, grid.to_pixel_coordinates)])
+    for box in grid.box.tiles(_COPIED_SIDE, _COPIED_SIDE):
+        inside = burn(outline, box) > 0
+        if not inside.any():
+            continue
+        parts = dataset[_query_of(grid, box)]
+        if missing := {"image", "mask"} - parts.keys():
+            raise InputError(
+                f"the data set's samples have no '{min(missing)}'. Join imagery and labels with &, as in "
+                "RasterDataset(...) & VectorDataset(...)"
+            )
+        mask = parts["mask"].numpy()
+        if parts["image"].shape[1:] != box.shape or mask.size != inside.size:
+            raise InputError(
+                "the data set must give one image and one mask of the size that is asked for. "
+                "Leave out transforms that crop or resize."
+            )
+        mask = np.where(inside & (mask >= 0) & (mask < NODATA), mask, NODATA).astype(np.uint8)
+        _write(sample.image, grid, box, parts["image"].numpy())
+        _write(sample.labels, grid, box, mask.reshape(1, *box.shape))
+
+
+def _write(path: Path | None, grid: Grid, box: Box, values: Array) -> None:
+    assert path is not None
+    profile = {
+        "crs": grid.crs,
+        "transform": grid.transform,
+        "tiled": True,
+        "sparse_ok": True,
+        "bigtiff": "if_safer",
+    }
+    if not path.exists():
+        rasterio.open(
+            path,
+            "w",
+            "GTiff",
+            grid.width,
+            grid.height,
+            len(values),
+            dtype=values.dtype,
+            compress="zstd",
+            zstd_level=1,
+            **profile,
+        ).close()
+    with rasterio.open(path, "r+") as file:
+        file.write(values, window=box.ranges)
+
+
+def _query_of(grid: Grid, box: Box) -> Query:
+    corners = np.array([(box.left, box.bottom), (box.right, box.top)])
+    (west, south), (east, north) = grid.to_crs_coordinates(corners).tolist()
+    return slice(west, east), slice(south, north)
+
+
+def _shape(query: Query, res: tuple[float, float]) -> tuple[int, int]:
+    x, y = query
+    return max(1, round((y.stop - y.start) / res[1])), max(1, round((x.stop - x.start) / res[0]))
+
+
+def _grid_of(query: Query, res: tuple[float, float], crs: Any) -> Grid:
+    x, y = query
+    transform = Affine(res[0], 0, x.start, 0, -res[1], y.stop)
+    return Grid(*_shape(query, res), transform, CRS.from_user_input(crs) if crs else None)

@@ -1,5 +1,6 @@
 """A labelled image at the training resolution, ready to cut patches from."""
 
+import math
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,9 +10,10 @@ from scipy import ndimage
 
 from geoseg.arrays import Array, Box
 from geoseg.data.labels import Labels
+from geoseg.data.patches import ROOF_REACH, Patch, edge_agreement, roof_shift
 from geoseg.data.samples import Sample
 from geoseg.rasters.grid import Grid
-from geoseg.rasters.imagery import ImageFile, ImageFileReader
+from geoseg.rasters.imagery import ImageFile, Imagery
 from geoseg.rasters.resample import fill_missing, read_resampled
 from geoseg.schemes import NODATA, Scheme
 from geoseg.vectors.placement import burn
@@ -26,9 +28,8 @@ _MAX_SOURCE_SIDE = 4096
 class Scene:
     """`box` is the labelled part of `grid`, and `hidden` a part of it that is held out.
 
-    Pixels come as planes of uint8: the bands, then the channel of each pixel's class in `scheme`
-    (NODATA where unknown), then a flag for the gaps between buildings. `cell_counts` has the pixels
-    per class in each cell of the labelled part.
+    `cell_counts` has the pixels per class in each cell of the labelled part. `shift` and `before_shift`
+    are the rows and columns from the labels to each image's roofs, which `read` takes out.
     """
 
     sample: Sample
@@ -40,6 +41,9 @@ class Scene:
     merge: bytes
     box: Box
     group: int
+    before: Imagery | None = None
+    shift: tuple[int, int] = (0, 0)
+    before_shift: tuple[int, int] = (0, 0)
     hidden: Box | None = None
     cache: tuple[Path, Box] | None = None
     cells: tuple[Box, ...] = ()
@@ -47,7 +51,12 @@ class Scene:
 
     @property
     def nbytes(self) -> int:
-        return (self.imagery.channels + 2) * self.box.shape[0] * self.box.shape[1]
+        return math.prod(self._stored_shape)
+
+    @property
+    def _stored_shape(self) -> tuple[int, int, int]:
+        bands = self.imagery.channels
+        return (2 * bands + 3 if self.before else bands + 2), *self.box.shape
 
     def trainable_counts(self) -> Array:
         """`cell_counts`, with none for the cells that are held out."""
@@ -57,63 +66,93 @@ class Scene:
             counts[[cell.overlap(self.hidden) == cell for cell in self.cells]] = 0
         return counts
 
-    def read(self, box: Box) -> Array:
-        """The planes of any box. Beyond the scene, the picture is mirrored and unlabelled."""
+    def read(self, box: Box) -> Patch:
+        """Any box. Beyond the scene, the picture is mirrored and unlabelled."""
+        if not any(self.shift + self.before_shift):
+            return self._unshifted(box)
+        around = box.grown(ROOF_REACH)
+        wide = self._unshifted(around)
+
+        def cut(part: Array, down: int = 0, across: int = 0) -> Array:
+            moved = Box(box.top + down, box.left + across, box.bottom + down, box.right + across)
+            return np.asarray(part[moved.within(around)])
+
+        patch = Patch(cut(wide.image, *self.shift), cut(wide.mask), cut(wide.gaps))
+        if wide.before is None or wide.has_before is None:
+            return patch
+        return replace(
+            patch,
+            before=cut(wide.before, *self.before_shift),
+            has_before=cut(wide.has_before, *self.before_shift),
+        )
+
+    def _unshifted(self, box: Box) -> Patch:
         inside = box.overlap(self.box)
         assert inside is not None
         if self.cache:
             path, stored = self.cache
             planes = np.array(np.load(path, mmap_mode="r")[inside.within(stored)])
         else:
-            with closing(ImageFileReader(self.imagery)) as reader:
-                planes = self._from_source(reader, inside)
-        if self.hidden and (hidden := self.hidden.overlap(inside)):
-            planes[-2][hidden.within(inside)], planes[-1][hidden.within(inside)] = NODATA, 0
-        if inside == box:
-            return planes
-        rows = (inside.top - box.top, box.bottom - inside.bottom)
-        padded = np.pad(
-            planes, ((0, 0), rows, (inside.left - box.left, box.right - inside.right)), "symmetric"
-        )
-        padded[-2], padded[-1] = NODATA, 0
-        padded[-2:][inside.within(box)] = planes[-2:]
-        return padded
+            planes = self._from_source(inside).stacked()
+        rows = inside.top - box.top, box.bottom - inside.bottom
+        columns = inside.left - box.left, box.right - inside.right
+        if inside != box:
+            planes = np.pad(planes, ((0, 0), rows, columns), "symmetric")
+        patch = Patch.of(planes, self.imagery.channels)
+        unlabelled = np.ones(box.shape, bool)
+        unlabelled[inside.within(box)] = False
+        if self.hidden and (hidden := self.hidden.overlap(box)):
+            unlabelled[hidden.within(box)] = True
+        patch.mask[unlabelled] = NODATA
+        patch.gaps[unlabelled] = 0
+        return patch
 
-    def prepared(self, cache: Path | None) -> "Scene":
+    def prepared(self, cache: Path | None, onto_roofs: bool) -> "Scene":
         """Read everything once, which checks it, to count the classes and to fill the `cache`."""
-        shape = (self.imagery.channels + 2, *self.box.shape)
-        stored = np.lib.format.open_memmap(cache, "w+", np.uint8, shape) if cache else None
+        stored = np.lib.format.open_memmap(cache, "w+", np.uint8, self._stored_shape) if cache else None
         shrink = max(1.0, self.imagery.grid.width / self.grid.width)
         side = CELL * max(1, min(32, int(_MAX_SOURCE_SIDE / shrink / CELL)))
         classes, cells, counts = len(self.scheme.classes), [], []
-        with closing(ImageFileReader(self.imagery)) as reader:
-            for tile in self.box.tiles(side, side):
-                planes = self._from_source(reader, tile)
-                if stored is not None:
-                    stored[tile.within(self.box)] = planes
-                for cell in tile.tiles(CELL, CELL):
-                    found = np.bincount(planes[-2][cell.within(tile)].ravel(), minlength=classes)[:classes]
-                    if found.any():
-                        cells.append(cell)
-                        counts.append(found.astype(np.uint16))
+        agreements = np.zeros((2, 2 * ROOF_REACH + 1, 2 * ROOF_REACH + 1))
+        for tile in self.box.tiles(side, side):
+            patch = self._from_source(tile)
+            if stored is not None:
+                stored[tile.within(self.box)] = patch.stacked()
+            for cell in tile.tiles(CELL, CELL):
+                found = np.bincount(patch.mask[cell.within(tile)].ravel(), minlength=classes)[:classes]
+                if found.any():
+                    cells.append(cell)
+                    counts.append(found.astype(np.uint16))
+            for agreement, image in zip(agreements, (patch.image, patch.before), strict=True):
+                if onto_roofs and image is not None:
+                    agreement += edge_agreement(image, np.isin(patch.mask, self.scheme.grade_channels))
+        shift, before_shift = map(roof_shift, agreements)
         return replace(
             self,
+            shift=shift,
+            before_shift=before_shift,
             cache=(cache, self.box) if cache else None,
             cells=tuple(cells),
             cell_counts=np.array(counts).reshape(-1, classes),
         )
 
-    def _from_source(self, reader: ImageFileReader, box: Box) -> Array:
-        pixels, coverage = read_resampled(reader, self.grid, box)
+    def _from_source(self, box: Box) -> Patch:
+        image, has_data = self._pixels(self.imagery, box)
         codes = self.labels.read(box)
-        channels = np.frombuffer(self.merge, np.uint8)[self.labels.channels(codes)]
-        touching = self.labels.touching(box, codes)
+        mask = np.frombuffer(self.merge, np.uint8)[self.labels.channels(codes)]
         if self.area is not None:
-            channels[burn(self.area, box) == 0] = NODATA
-        if coverage is not None:
-            channels[coverage < 0.5] = NODATA
-            pixels = fill_missing(pixels, coverage > 0) if (coverage > 0).any() else pixels
-        return np.concatenate([pixels, channels[None], self._gaps(channels, touching)[None]])
+            mask[burn(self.area, box) == 0] = NODATA
+        mask[~has_data] = NODATA
+        gaps = self._gaps(mask, self.labels.touching(box, codes))
+        return Patch(image, mask, gaps, *(self._pixels(self.before, box) if self.before else ()))
+
+    def _pixels(self, imagery: Imagery, box: Box) -> tuple[Array, Array]:
+        """The pixels, and where they hold data."""
+        with closing(imagery.reader()) as reader:
+            pixels, coverage = read_resampled(reader, self.grid, box)
+        if coverage is None:
+            return pixels, np.ones(box.shape, bool)
+        return fill_missing(pixels, coverage > 0) if coverage.any() else pixels, coverage >= 0.5
 
     def _gaps(self, channels: Array, touching: Array | None) -> Array:
         building = np.zeros(channels.shape, bool)

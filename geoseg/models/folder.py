@@ -1,6 +1,7 @@
 """The model folder: `model.json`, safetensors weights and an ONNX graph."""
 
 import json
+import math
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -20,7 +21,7 @@ INT8_FILE = "int8.safetensors"
 def read_json(path: Path) -> dict[str, Any]:
     try:
         fields = json.loads(path.read_bytes())
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, RecursionError) as error:
         raise InputError(f"{path}: cannot be read as JSON: {error}") from error
     if not isinstance(fields, dict):
         raise InputError(f"{path}: must hold a JSON object")
@@ -60,13 +61,27 @@ def read_folder(folder: Path) -> Model:
                 kind: tuple(map(float, weights))
                 for kind, weights in {**fields.get("calibration", {})}.items()
             },
-            card=Card(**fields["card"]),
+            card=_card({**fields["card"]}),
             band_numbers=tuple(map(int, fields["band_numbers"])) if fields.get("band_numbers") else None,
         )
     except KeyError as error:
         raise InputError(f"{path}: the key {error} is missing") from error
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, OverflowError) as error:
         raise InputError(f"{path}: not a valid model: {error}") from error
+
+
+def _card(fields: dict[str, Any]) -> Card:
+    """A null score is one that was not measured."""
+    scores = {
+        name: float(score)
+        for name, score in {**(fields.pop("scores", None) or {})}.items()
+        if score is not None
+    }
+    if not all(map(math.isfinite, scores.values())) or not all(
+        isinstance(text, str | None) for text in fields.values()
+    ):
+        raise ValueError("its card must hold text, and numbers as scores")
+    return Card(scores=scores, **fields)
 
 
 def write_description(model: Model, folder: Path) -> None:

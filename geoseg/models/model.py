@@ -102,6 +102,11 @@ class Model:
         return self.architecture is not None and bool(self.architecture.options.get("pairs"))
 
     @property
+    def dates(self) -> int:
+        """How many images its whole graph takes."""
+        return 2 if self.takes_before else 1
+
+    @property
     def files(self) -> dict[str, Path]:
         return {role: path for role in ("weights", "graph", "int8") if (path := getattr(self, role))}
 

@@ -34,7 +34,7 @@ def export_graph(network: torch.nn.Module, model: Model) -> onnx.ModelProto:
 
     With two heads, the trunk appears once for each date, and its weights are stored once.
     """
-    dates = 2 if model.takes_before else 1
+    dates = model.dates
     examples = tuple(torch.zeros(2, len(model.bands), *model.window) for _ in range(dates))
     try:
         with torch.no_grad():

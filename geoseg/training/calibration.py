@@ -11,7 +11,7 @@ from geoseg.buildings.grading import best_grades, calibration_terms
 from geoseg.data.scenes import Scene
 from geoseg.defaults import MIN_AREA_M2
 from geoseg.models.model import Model
-from geoseg.training.validation import scored_patches
+from geoseg.training.validation import logits_of, windows
 
 MIN_BUILDINGS = 100
 _MAX_BUILDINGS = 20_000
@@ -22,11 +22,12 @@ def calibrate(network: torch.nn.Module, model: Model, scenes: Sequence[Scene]) -
     grades = np.array(model.scheme.grade_channels)
     found: dict[str, list[tuple[Array, Array]]] = {"detected": [], "given": []}
     min_pixels = MIN_AREA_M2 / (model.gsd or 0.5) ** 2
-    for _, planes, logits in scored_patches(network.eval(), model, scenes) if grades.size else ():
-        scores, truth = logits.softmax(0).cpu().numpy(), planes[-2]
+    for _, planes in windows(model, scenes) if grades.size else ():
+        logits = logits_of(network, model, planes)
+        scores, truth = logits.softmax(0).cpu().numpy(), planes.mask
         masks = {
             "detected": np.isin(scores.argmax(0), grades),
-            "given": np.isin(truth, grades) & (planes[-1] == 0),
+            "given": np.isin(truth, grades) & (planes.gaps == 0),
         }
         for kind, mask in masks.items():
             labels, count = ndimage.label(mask & (truth < len(scores)))

@@ -6,13 +6,13 @@ import statistics
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from itertools import repeat
 from pathlib import Path
 
 import numpy as np
 import shapely
 
-from geoseg.data.classes import label_scheme
-from geoseg.data.labels import open_labels
+from geoseg.data.labels import label_scheme, open_labels
 from geoseg.data.polygons import PolygonFiles, PolygonLabels
 from geoseg.data.samples import Sample, column_key, values_of
 from geoseg.data.scenes import Scene
@@ -20,10 +20,12 @@ from geoseg.errors import InputError
 from geoseg.models.model import Model
 from geoseg.rasters.bands import RGB
 from geoseg.rasters.grid import NOWHERE, box_around
-from geoseg.rasters.imagery import ImageFile, open_image
+from geoseg.rasters.imagery import ImageFile, Imagery, open_image
+from geoseg.rasters.mosaic import Mosaic
 from geoseg.rasters.resample import grid_at
 from geoseg.rasters.sources import PathLike, RasterSource
 from geoseg.schemes import Scheme, load_scheme
+from geoseg.training.drawn_damage import undamaged_channel
 from geoseg.training.holdout import hold_out
 from geoseg.training.recipes import Recipe
 from geoseg.vectors.files import VectorFile, optional_vector
@@ -35,16 +37,20 @@ _MAX_CACHE_BYTES = 32 * 2**30
 
 @dataclass(frozen=True)
 class TrainingData:
-    """The samples found at `origin`, and what their files leave unsaid. `target` has no labels."""
+    """The samples found at `origin`, and what their files leave unsaid. `target` has no labels.
+
+    Samples that need files of their own come as a function, which is given a folder to write them in.
+    """
 
     origin: Path
-    samples: Sequence[Sample]
+    samples: Sequence[Sample] | Callable[[Path], Sequence[Sample]]
     target: Sequence[Sample] = ()
     class_field: str | None = None
     labels: PathLike | None = None
     area: PathLike | None = None
     gsd: float | None = None
     bands: Sequence[int] | None = None
+    needs_pairs: bool = False
 
 
 @dataclass(frozen=True)
@@ -54,6 +60,7 @@ class Corpus:
     target: list[Scene]
     scheme: Scheme
     bands: tuple[str, ...]
+    band_numbers: tuple[int, ...] | None
     gsd: float | None
     held_out: bool
 
@@ -61,19 +68,29 @@ class Corpus:
     def scenes(self) -> list[Scene]:
         return self.train + self.validation + self.target
 
+    @property
+    def has_pairs(self) -> bool:
+        return any(scene.before for scene in self.train)
+
 
 def load_corpus(
-    data: TrainingData, recipe: Recipe, initial: Model | None, cache: Path, report: Callable[[int, int], None]
+    data: TrainingData,
+    recipe: Recipe,
+    initial: Model | None,
+    cache: Path,
+    report: Callable[[int, int], None],
+    pairs: bool = False,
 ) -> Corpus:
-    """Check every sample, and keep them resampled in the folder `cache` as far as the disk allows."""
-    labelled = [sample for sample in data.samples if sample.split != "test"]
-    if all(sample.split == "val" for sample in labelled):
-        raise InputError(f"{data.origin}: holds only validation images, which are never trained on")
+    """Check every sample, and keep them resampled in the folder `cache` as far as the disk allows.
+
+    With `pairs`, the scenes of a scheme of damage grades come with their before images.
+    """
+    labelled = _trainable(data.samples(cache) if callable(data.samples) else data.samples, data.origin)
+    data = replace(data, bands=data.bands or (initial.band_numbers if initial else None))
     files = PolygonFiles(
         VectorFile.of(data.labels or "", "labels"),
         data.class_field,
         optional_vector(data.area, "area"),
-        reviewed_only=True,
     )
     if recipe.classes:
         labelled_as = load_scheme(recipe.classes)
@@ -83,6 +100,11 @@ def load_corpus(
     bands = initial.bands if initial else RGB
     if not initial and data.bands and len(data.bands) > len(RGB):
         bands = tuple(f"input {number}" for number in range(1, len(data.bands) + 1))
+    pairs = pairs and undamaged_channel(scheme) is not None
+    if pairs:
+        # Each is seen beside its after image already.
+        befores = {sample.before for sample in labelled}
+        labelled = [sample for sample in labelled if sample.image not in befores]
     samples = [*labelled, *data.target]
     images = _open_images(samples, bands, data)
     gsd, merge = _training_gsd(images, recipe, initial), labelled_as.merge_table(scheme)
@@ -94,17 +116,16 @@ def load_corpus(
         labels = open_labels(sample, imagery.grid, grid, labelled_as, files)
         # Without an area, polygons count within their own bounds: nobody labels a whole orthomosaic.
         box, area = labels.box, None
-        if data.area and sample.labels:
-            area = files.area_on(grid)
-        elif sample.labels and isinstance(labels, PolygonLabels) and not sample.is_xbd:
-            area = files.reviewed_ground(sample.labels, grid)
-        if area is not None:
+        if data.area and sample.labels and (area := files.area_on(grid)) is not None:
             box = box_around(
                 shapely.get_coordinates(area), grid.box if isinstance(labels, PolygonLabels) else box
             )
         if box != NOWHERE:
-            scenes.append(Scene(sample, imagery, grid, labels, area, scheme, merge, box, group))
-    scenes = [scene for scene in _prepare(scenes, cache, report) if scene.cells]
+            before = _open_before(sample, imagery, bands, data) if pairs and sample.labels else None
+            scenes.append(Scene(sample, imagery, grid, labels, area, scheme, merge, box, group, before))
+    if pairs and any(sample.before for sample in labelled) and not any(scene.before for scene in scenes):
+        raise InputError(f"{data.origin}: the before images do not overlap the labelled imagery")
+    scenes = [scene for scene in _prepare(scenes, recipe, cache, report) if scene.cells]
     target = [scene for scene in scenes if not scene.sample.labels]
     validation = [scene for scene in scenes if scene.sample.labels and scene.sample.split == "val"]
     train = [scene for scene in scenes if scene.sample.labels and scene.sample.split != "val"]
@@ -122,7 +143,20 @@ def load_corpus(
     held_out = not validation
     if held_out:
         train, validation = hold_out(train, recipe.holdout, every_group=recipe.keep == "worst-group")
-    return Corpus(train, validation, target, scheme, bands, gsd, held_out)
+    # Scores are against the labels as they were drawn.
+    validation = [replace(scene, shift=(0, 0), before_shift=(0, 0)) for scene in validation]
+    return Corpus(
+        train, validation, target, scheme, bands, tuple(data.bands) if data.bands else None, gsd, held_out
+    )
+
+
+def _trainable(samples: Sequence[Sample], origin: Path) -> list[Sample]:
+    kept = [sample for sample in samples if sample.split != "test"]
+    if all(sample.split == "val" for sample in kept):
+        raise InputError(f"{origin}: holds only validation or test images, which are never trained on")
+    if len(kept) < len(samples):
+        logger.info("%d test images are not used.", len(samples) - len(kept))
+    return kept
 
 
 def _groups(labelled: Sequence[Sample], target: Sequence[Sample], recipe: Recipe) -> list[int]:
@@ -153,6 +187,24 @@ def _open_images(samples: Sequence[Sample], bands: Sequence[str], data: Training
     return images
 
 
+def _open_before(
+    sample: Sample, after: ImageFile, bands: Sequence[str], data: TrainingData
+) -> Imagery | None:
+    if sample.before is None:
+        return None
+    before = open_image(RasterSource(str(sample.before)), bands, data.bands)
+    if sample.before.samefile(sample.image):
+        raise InputError(f"{sample.image}: is its own before image")
+    if before.grid.crs and after.grid.crs and before.grid != after.grid:
+        warped = Mosaic((before,), after.grid)
+        return warped if warped.reader().touches(after.grid.box) else None
+    if before.grid.box != after.grid.box:
+        raise InputError(
+            f"{sample.before}: is not the size of {sample.image}, so both need georeferencing to be compared"
+        )
+    return before
+
+
 def _training_gsd(images: Sequence[ImageFile], recipe: Recipe, initial: Model | None) -> float | None:
     if recipe.resize or recipe.model_gsd == "native":
         return None
@@ -164,14 +216,16 @@ def _training_gsd(images: Sequence[ImageFile], recipe: Recipe, initial: Model | 
     return float(f"{statistics.median_low(known):.2g}") if known else None
 
 
-def _prepare(scenes: Sequence[Scene], folder: Path, report: Callable[[int, int], None]) -> list[Scene]:
+def _prepare(
+    scenes: Sequence[Scene], recipe: Recipe, folder: Path, report: Callable[[int, int], None]
+) -> list[Scene]:
     budget = min(_MAX_CACHE_BYTES, shutil.disk_usage(folder).free // 2)
     totals = np.cumsum([scene.nbytes for scene in scenes])
     caches = [folder / f"{index}.npy" if total <= budget else None for index, total in enumerate(totals)]
     prepared = []
     pool = ThreadPoolExecutor(4)
     try:
-        for scene in pool.map(Scene.prepared, scenes, caches):
+        for scene in pool.map(Scene.prepared, scenes, caches, repeat(recipe.onto_roofs)):
             prepared.append(scene)
             report(len(prepared), len(scenes))
     finally:

@@ -1,25 +1,25 @@
-"""Running a task with Lightning, in this process or across several."""
+"""Running the training loop with Lightning Fabric, in this process or across several."""
 
 import logging
 import multiprocessing
+import pickle
 import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
-import lightning
 import torch
+from lightning.fabric import Fabric
 from lightning.fabric.plugins.environments.lightning import LightningEnvironment
 from torch.multiprocessing.spawn import ProcessException
 
 from geoseg.defaults import DEVICES
 from geoseg.errors import GeosegError, InputError
 from geoseg.inference.runtimes.gpu import is_available
-from geoseg.training.task import SegmentationTask, StepCallback, TrainingRun
-
-_LIGHTNING_LOGGERS = ("lightning.pytorch", "lightning.fabric")
+from geoseg.training.loop import Loop, StepCallback, TrainingRun
 
 
 @dataclass(frozen=True)
@@ -42,37 +42,32 @@ class Hardware:
         return cls(device, devices, nodes)
 
 
-def fit(network: torch.nn.Module, job: TrainingRun, hardware: Hardware, report: StepCallback) -> None:
-    """Train to the recipe's last step. The results are then in the job's checkpoint."""
+def fit(network: torch.nn.Module, run: TrainingRun, hardware: Hardware, report: StepCallback) -> None:
+    """Train to the recipe's last step. The results are then in the run's checkpoint."""
     parallel = hardware.devices * hardware.nodes > 1
     with _quiet(), _across_processes(report) if parallel else nullcontext(report) as reporter:
-        task = SegmentationTask(network, job, reporter)
-        if task.finished:
-            return
-        trainer = lightning.Trainer(
+        fabric = Fabric(
             accelerator=hardware.device,
             devices=hardware.devices,
             num_nodes=hardware.nodes,
             strategy="ddp_spawn" if parallel else "auto",
             plugins=[LightningEnvironment()],
-            precision=precision_on(hardware.device, job.recipe.precision),
-            max_epochs=1,
-            use_distributed_sampler=False,
-            barebones=True,
-            callbacks=[_QuietWhenSpawned()],
-            default_root_dir=job.checkpoint.parent,
+            precision=precision_on(hardware.device, run.recipe.precision),
         )
         try:
-            trainer.fit(task)
+            # Sent as bytes, since each tensor sent to another process would hold a file open.
+            fabric.launch(partial(_train, pickle.dumps(network), run, reporter))
         except torch.OutOfMemoryError as error:
             raise GeosegError(
                 "the GPU ran out of memory. Lower --batch-size or the recipe's crop."
             ) from error
         except ProcessException as error:
             raise GeosegError(f"a training process failed: {str(error).strip().splitlines()[-1]}") from error
-        except SystemExit:
-            # Lightning turns Ctrl-C and SIGTERM into an exit, which a caller could not tell from success.
-            raise KeyboardInterrupt from None
+
+
+def _train(network: bytes, run: TrainingRun, report: StepCallback, fabric: Fabric) -> None:
+    with _quiet():
+        Loop(fabric, pickle.loads(network), run, report).finish()
 
 
 def precision_on(device: str, wanted: str) -> Any:
@@ -104,27 +99,16 @@ def _across_processes(report: StepCallback) -> Iterator[StepCallback]:
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    levels = [logging.getLogger(name).level for name in _LIGHTNING_LOGGERS]
+    """Lightning's tips and warnings are about settings that geoseg's users do not have."""
+    levels = {
+        logger: logger.level for logger in map(logging.getLogger, ("lightning.fabric", "lightning.pytorch"))
+    }
+    for logger in levels:
+        logger.setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings():
-            _silence()
+            warnings.filterwarnings("ignore", module="lightning")
             yield
     finally:
-        for name, level in zip(_LIGHTNING_LOGGERS, levels, strict=True):
-            logging.getLogger(name).setLevel(level)
-
-
-def _silence() -> None:
-    """Lightning's tips and warnings are about settings that geoseg's users do not have."""
-    for name in _LIGHTNING_LOGGERS:
-        logging.getLogger(name).setLevel(logging.ERROR)
-    warnings.filterwarnings("ignore", module="lightning")
-
-
-class _QuietWhenSpawned(lightning.Callback):
-    def __reduce__(self) -> tuple[Any, ...]:
-        # Unpickling is the first thing that a new process does, before any hook is called.
-        return type(self), (), True
-
-    def __setstate__(self, _: bool) -> None:
-        _silence()
+        for logger, level in levels.items():
+            logger.setLevel(level)

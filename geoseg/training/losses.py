@@ -3,6 +3,7 @@
 import math
 
 import torch
+from torch.nn import functional
 
 from geoseg.schemes import Scheme
 from geoseg.training.recipes import Recipe
@@ -39,6 +40,8 @@ def segmentation_loss(
         loss = _tilted(
             (members * losses.sum((1, 2))).sum(1), (members * known.sum((1, 2))).sum(1), recipe.tilt
         )
+    if recipe.grade_weight and len(scheme.grade_channels) > 1:
+        loss = loss + recipe.grade_weight * _grade_loss(logits, labels, scheme)
     if not recipe.dice:
         return loss
     probabilities = log_probabilities.exp() * known[:, None]
@@ -51,6 +54,34 @@ def segmentation_loss(
         ]
         dice = dice + _dice(*((maps * is_grade).sum(1, keepdim=True) for maps in (probabilities, truth)))[0]
     return loss + recipe.dice * dice
+
+
+def rehearsal_loss(
+    logits: torch.Tensor, earlier: torch.Tensor, labels: torch.Tensor, scheme: Scheme
+) -> torch.Tensor:
+    """How far unlabelled ground strays from the starting model's answers (Li and Hoiem 2017)."""
+    # Neighbouring pixels say the same.
+    later, earlier = (each[..., ::2, ::2].contiguous().float().log_softmax(1) for each in (logits, earlier))
+    weights = (labels[..., ::2, ::2] >= logits.shape[1]).float()
+    if scheme.background is not None:
+        weights = weights * (1.1 - earlier[:, scheme.background].exp())
+    strayed = functional.kl_div(later, earlier, reduction="none", log_target=True).sum(1)
+    return (strayed * weights).sum() / weights.sum().clamp(min=1)
+
+
+def _grade_loss(logits: torch.Tensor, labels: torch.Tensor, scheme: Scheme) -> torch.Tensor:
+    """Cross-entropy among the grades alone, inside buildings: what grading a given footprint rests on."""
+    grades = labels.new_tensor(scheme.grade_channels)
+    # Neighbouring pixels say the same.
+    logits, labels = logits[..., ::4, ::4], labels[..., ::4, ::4]
+    inside = torch.isin(labels, grades)
+    losses = functional.cross_entropy(
+        logits.movedim(1, -1)[inside][:, grades].float(),
+        torch.searchsorted(grades, labels[inside]),
+        reduction="sum",
+        label_smoothing=0.02,
+    )
+    return losses / inside.sum().clamp(min=1)
 
 
 def _tilted(sums: torch.Tensor, pixels: torch.Tensor, tilt: float) -> torch.Tensor:

@@ -1,9 +1,11 @@
-"""The optimiser and its learning-rate schedule."""
+"""The optimiser, its learning-rate schedule, and the average of the weights."""
 
+import copy
 import math
 
 import torch
 from torch import nn
+from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
 from geoseg.training.recipes import Recipe
 
@@ -33,6 +35,34 @@ def rate_factor(step: int, recipe: Recipe) -> float:
 def set_rates(optimiser: torch.optim.Optimizer, step: int, recipe: Recipe) -> None:
     for group in optimiser.param_groups:
         group["lr"] = group["base_rate"] * rate_factor(step, recipe)
+
+
+class Average:
+    """`averaged` is a moving average of a network, with the recipe's `anchor` share of its `initial` self."""
+
+    def __init__(self, network: nn.Module, recipe: Recipe) -> None:
+        self._recipe = recipe
+        self._moving = AveragedModel(network, use_buffers=True).requires_grad_(False).eval()
+        # With none averaged yet, an update would be a copy.
+        self._moving.n_averaged.fill_(1)
+        self.averaged = self._moving.module
+        self.initial = copy.deepcopy(self.averaged) if recipe.anchor or recipe.rehearsal else None
+        towards_initial = get_ema_multi_avg_fn(1 - recipe.anchor)
+        self._anchored = (
+            AveragedModel(self.averaged, multi_avg_fn=towards_initial, use_buffers=True)
+            if recipe.anchor
+            else None
+        )
+
+    def update(self, network: nn.Module, step: int) -> None:
+        if self._anchored and self.initial:
+            self._anchored.n_averaged.zero_()
+            self._anchored.update_parameters(network)
+            self._anchored.update_parameters(self.initial)
+            network = self._anchored.module
+        # Early on, a long memory would hold little but the initial weights.
+        self._moving.multi_avg_fn = get_ema_multi_avg_fn(min(self._recipe.average, step / (step + 10)))
+        self._moving.update_parameters(network)
 
 
 class _Float32Conv2d(nn.Conv2d):

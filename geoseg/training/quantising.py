@@ -11,6 +11,7 @@ import torch
 from safetensors.numpy import save
 
 from geoseg.arrays import Array
+from geoseg.data.patches import Patch
 from geoseg.data.scenes import Scene
 from geoseg.errors import GeosegError
 from geoseg.evaluation.confusion import Confusion
@@ -20,8 +21,9 @@ from geoseg.inference.runtimes.int8 import measure_ranges
 from geoseg.models.architectures.layers import normalise
 from geoseg.models.folder import INT8_FILE, read_folder
 from geoseg.models.model import Model
+from geoseg.schemes import NODATA
 from geoseg.training.corpus import Corpus
-from geoseg.training.validation import labelled_patches
+from geoseg.training.validation import windows
 
 logger = logging.getLogger(__name__)
 
@@ -34,13 +36,15 @@ _CALIBRATION_WINDOWS, _CHECKED_WINDOWS = 64, 200
 def add_int8(folder: Path, corpus: Corpus) -> None:
     """Write the ranges into a model folder, unless they fail on the validation ground."""
     model, path = read_folder(folder), folder / INT8_FILE
-    pixels = (
-        torch.from_numpy(planes[None, :-2]) / 255
-        for planes in _windows(model, corpus.train, _CALIBRATION_WINDOWS)
+    batches = (
+        tuple(
+            normalise(torch.from_numpy(image[None]) / 255, model).contiguous().numpy()
+            for image in _dates(model, patch)
+        )
+        for patch in _windows(model, corpus.train, _CALIBRATION_WINDOWS)
     )
-    batches = (normalise(batch, model).contiguous().numpy() for batch in pixels)
     try:
-        path.write_bytes(save(measure_ranges(read_graph(model, model.window), batches)))
+        path.write_bytes(save(measure_ranges(read_graph(model, model.window, model.dates), batches)))
         fault = _fault(replace(model, int8=path), corpus.validation)
     # An unusual encoder must not cost a finished run its model.
     except (GeosegError, RuntimeError) as error:
@@ -50,39 +54,47 @@ def add_int8(folder: Path, corpus: Corpus) -> None:
         path.unlink(missing_ok=True)
 
 
-def _windows(model: Model, scenes: Sequence[Scene], most: int) -> Iterator[Array]:
+def _windows(model: Model, scenes: Sequence[Scene], most: int) -> Iterator[Patch]:
     """Whole windows, drawn evenly from all the scenes."""
-    return (
-        planes
-        for _, planes in islice(labelled_patches(replace(model, fixed_window=True), scenes, None), most)
-    )
+    whole = windows(replace(model, fixed_window=True), scenes, shuffled=True)
+    return islice((patch for _, patch in whole if patch.is_labelled), most)
+
+
+def _dates(model: Model, patch: Patch) -> list[Array]:
+    """The graph's inputs. Where there is no before image, the after image stands in."""
+    return [patch.image, patch.image if patch.before is None else patch.before][: model.dates]
 
 
 def _fault(model: Model, scenes: Sequence[Scene]) -> str | None:
-    classes, runtimes = len(model.scheme.classes), [CpuRuntime(model, "float32"), CpuRuntime(model)]
-    for runtime in runtimes:
-        runtime.prepare(model.window, 1)
-    counts, agreements = [Confusion.empty(classes)] * 2, []
-    for planes in _windows(model, scenes, _CHECKED_WINDOWS):
-        maps = [runtime.argmax(scores)[0] for runtime in runtimes for scores in runtime.run([planes[:-2]])]
-        counts = [
-            total + Confusion.of(planes[-2], found, classes)
-            for total, found in zip(counts, maps, strict=True)
-        ]
-        agreements.append(np.mean((maps[0] == maps[1])[planes[-2] < classes]))
-    scores = {
-        name: [total.f1([channel]) or 0 for total in counts]
+    classes = len(model.scheme.classes)
+    exact, rounded = CpuRuntime(model, "float32"), CpuRuntime(model, "int8")
+    for runtime in exact, rounded:
+        runtime.prepare(model.window, 1, model.dates)
+
+    def maps(runtime: CpuRuntime, patch: Patch) -> Array:
+        """A class map from each head."""
+        (found,) = (
+            scores.reshape(-1, classes, *model.window).argmax(axis=1)
+            for scores in runtime.run([np.concatenate(_dates(model, patch))])
+        )
+        return np.asarray(found)
+
+    # The heads are pooled, since one file of ranges serves both.
+    in_float = in_int8 = between = Confusion.empty(classes)
+    for patch in _windows(model, scenes, _CHECKED_WINDOWS // model.dates):
+        for float_map, int8_map in zip(maps(exact, patch), maps(rounded, patch), strict=True):
+            in_float += Confusion.of(patch.mask, float_map, classes)
+            in_int8 += Confusion.of(patch.mask, int8_map, classes)
+            between += Confusion.of(np.where(patch.mask < classes, float_map, NODATA), int8_map, classes)
+    losses = {
+        name: (in_float.f1([channel]) or 0) - (in_int8.f1([channel]) or 0)
         for channel, name in enumerate(model.scheme.names)
     }
-    losses = {name: exact - rounded for name, (exact, rounded) in scores.items()}
-    logger.debug("F1 in float32 and int8: %s", scores)
+    logger.debug("F1 lost in int8: %s", losses)
     worst = max(losses, key=losses.__getitem__)
     if losses[worst] > MAX_CLASS_LOSS:
         return f"it lowers the F1 of {worst} by {losses[worst]:.3f}"
     if (mean := np.mean(list(losses.values()))) > MAX_MEAN_LOSS:
         return f"it lowers the mean F1 by {mean:.3f}"
-    return (
-        None
-        if np.mean(agreements) >= MIN_AGREEMENT
-        else f"it changes {1 - np.mean(agreements):.1%} of the pixels"
-    )
+    agreement = between.counts.trace() / between.counts.sum()
+    return None if agreement >= MIN_AGREEMENT else f"it changes {1 - agreement:.1%} of the pixels"

@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import reprlib
 import tomllib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
@@ -34,11 +35,21 @@ class Recipe:
     batch_size: int = 8
     crop: int = 320
     rare_boost: float = 0.75
+    pairs: float = 0.5
+    made_pairs: float = 0.0
+    onto_roofs: bool = False
 
     scale: tuple[float, float] = (0.8, 1.25)
     flips: bool = True
     rotate: float = 0.0
     colour: float = 0.5
+    haze: float = 0.0
+    cloud: float = 0.0
+    blur: float = 0.0
+    grain: float = 0.0
+    jpeg: float = 0.0
+    paste: float = 0.0
+    drawn_damage: float = 0.0
 
     optimiser: str = "adamw"
     learning_rate: float = 1e-3
@@ -49,11 +60,14 @@ class Recipe:
     clip: float = 3.0
     average: float = 0.998
     anchor: float = 0.0
+    rehearsal: float = 0.0
+    safeguard: bool = True
     freeze_norm: bool = False
     freeze_stride: int = 1
 
     dice: float = 1.0
     gap_weight: float = 3.0
+    grade_weight: float = 0.0
 
     group_by: str = "group"
     group_balance: float = 0.0
@@ -72,7 +86,7 @@ class Recipe:
     patience: int | None = None
     seed: int = 0
     precision: str = "auto"
-    window: int = 1024
+    window: int | None = None
     half_weights: bool = False
 
     @property
@@ -85,11 +99,19 @@ class Recipe:
             value = getattr(self, entry.name)
             expected, holds = _RULES.get(entry.name) or _RULE_BY_TYPE[entry.type]
             if not (value is None and entry.default is None) and not holds(value):
-                raise ValueError(f"{entry.name} must be {expected}, not {value!r}")
+                raise ValueError(f"{entry.name} must be {expected}, not {reprlib.repr(value)}")
 
 
 def _number(value: Any) -> bool:
     return type(value) in (int, float) and 0 <= value < 1e9
+
+
+def _is_plain_table(table: Any) -> bool:
+    """As `model.json` can hold it."""
+    if not isinstance(table, Mapping):
+        return False
+    lists = [value if isinstance(value, list | tuple) else [value] for value in table.values()]
+    return all(isinstance(each, str | int | float | None) for values in lists for each in values)
 
 
 def _whole(low: int, high: int) -> tuple[str, Callable[[Any], bool]]:
@@ -101,6 +123,7 @@ def _one_of(*choices: str) -> tuple[str, Callable[[Any], bool]]:
 
 
 _SHARE = ("a number from 0 up to 1", lambda value: _number(value) and value < 1)
+_CHANCE = ("a number from 0 to 1", lambda value: _number(value) and value <= 1)
 _PART = ("above 0 and below 1", lambda value: _number(value) and 0 < value < 1)
 _RULE_BY_TYPE: dict[Any, tuple[str, Callable[[Any], bool]]] = {
     bool: ("true or false, without quotes", lambda value: isinstance(value, bool)),
@@ -110,7 +133,7 @@ _RULE_BY_TYPE: dict[Any, tuple[str, Callable[[Any], bool]]] = {
     str | None: ("text in quotes", lambda value: isinstance(value, str)),
 }
 _RULES: dict[str, tuple[str, Callable[[Any], bool]]] = {
-    "arch_options": ("a table", lambda value: isinstance(value, Mapping)),
+    "arch_options": ("a table of plain values or lists of them", _is_plain_table),
     "model_gsd": (
         'metres per pixel or "native"',
         lambda value: value == "native" or (_number(value) and value > 0),
@@ -119,9 +142,12 @@ _RULES: dict[str, tuple[str, Callable[[Any], bool]]] = {
     "patience": _whole(1, 1000),
     "crop": _whole(64, 4096),
     "window": _whole(64, 4096),
-    "freeze_stride": ("1, 2, 4, 8 or 16", lambda value: value in (1, 2, 4, 8, 16)),
+    "freeze_stride": ("1, 2, 4, 8 or 16", lambda value: type(value) is int and value in (1, 2, 4, 8, 16)),
     "seed": _whole(0, 2**32 - 1),
     "holdout": ("above 0 and at most 0.5", lambda value: _number(value) and 0 < value <= 0.5),
+    **dict.fromkeys(
+        ["pairs", "made_pairs", "haze", "cloud", "blur", "grain", "jpeg", "paste", "drawn_damage"], _CHANCE
+    ),
     "warmup": _SHARE,
     "average": _SHARE,
     "anchor": _SHARE,
@@ -157,7 +183,7 @@ def load_recipe(recipe: str | os.PathLike[str], *overrides: Mapping[str, Any]) -
         raise InputError(f"--recipe {recipe}: neither a file nor one of {', '.join(names)}")
     try:
         values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, RecursionError) as error:
         raise InputError(f"{path}: cannot be read as a UTF-8 TOML recipe: {error}") from error
     given = {key: value for changes in overrides for key, value in changes.items() if value is not None}
     given |= {key: os.fspath(value) for key, value in given.items() if isinstance(value, os.PathLike)}

@@ -1,20 +1,25 @@
 """The model folder that a finished run leaves."""
 
 import json
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from geoseg.models.folder import DESCRIPTION_FILE, GRAPH_FILE, INT8_FILE, WEIGHTS_FILE
 from geoseg.models.model import Card, Model
 from geoseg.models.saving import save_model
+from geoseg.schemes import Scheme
 from geoseg.training.calibration import calibrate
-from geoseg.training.history import CURVES_FILE, LOG_FILE, Record, confusion_of, draw_curves, write_log
+from geoseg.training.loop import TrainingRun
 from geoseg.training.quantising import add_int8
-from geoseg.training.task import TrainingRun
+from geoseg.training.validation import LOG_FILE, Validation, confusion_of, write_log
 
+CURVES_FILE = "curves.png"
 RUN_FILE = "training.json"
+_OWN_LIMIT = "The model was validated only on imagery like its training data."
 # The description comes last: a folder without it is not taken for a model.
 FILES = (WEIGHTS_FILE, GRAPH_FILE, INT8_FILE, LOG_FILE, CURVES_FILE, RUN_FILE, DESCRIPTION_FILE)
 
@@ -22,40 +27,75 @@ FILES = (WEIGHTS_FILE, GRAPH_FILE, INT8_FILE, LOG_FILE, CURVES_FILE, RUN_FILE, D
 def write_results(
     folder: Path,
     network: torch.nn.Module,
-    job: TrainingRun,
-    kept: Record,
-    history: list[Record],
+    run: TrainingRun,
+    kept: Validation,
+    history: list[Validation],
     data: Path,
     initial: Model | None,
+    show: Callable[[str, int, int], None],
 ) -> None:
-    corpus, recipe, counts = job.corpus, job.recipe, confusion_of(kept)
-    ious = {f"IoU {name}": iou for name, iou in zip(corpus.scheme.names, counts.class_ious(), strict=True)}
-    scores = {
-        name: round(score, 4) for name, score in {"mIoU": counts.miou(), **ious}.items() if score is not None
-    }
-    validated = (
-        "ground held out from them" if corpus.held_out else f"{len(corpus.validation)} validation images"
-    )
-    if corpus.target:
-        validated += f". It was adapted by {recipe.method.upper()} to {len(corpus.target)} unlabelled images"
-    card = Card(
-        description=f"Trained for {kept['step']} steps"
-        + (f", starting from {initial.name}." if initial else "."),
-        training_data=f"{len(corpus.train)} images of {data.resolve().name}. The scores are on {validated}.",
-        scores=scores,
-        limits="The model was validated only on imagery like its training data.",
-        licence=initial.card.licence if initial else None,
-    )
-    calibration = calibrate(network, job.model, corpus.validation)
-    save_model(network, replace(job.model, card=card, calibration=calibration), folder, recipe.half_weights)
+    corpus, recipe = run.corpus, run.recipe
+    show("Fitting the confidence", 0, 3)
+    inherited = initial.calibration if initial and run.starts_trained else {}
+    calibration = {**inherited, **calibrate(network, run.model, corpus.validation)}
+    model = replace(run.model, card=_card(run, kept, data, initial), calibration=calibration)
+    show("Writing the model", 1, 3)
+    save_model(network, model, folder, recipe.half_weights)
+    show("Checking int8", 2, 3)
     add_int8(folder, corpus)
     write_log(folder, history, corpus.scheme)
-    draw_curves(folder, history, corpus.scheme)
+    _draw_curves(folder, history, corpus.scheme)
     # Models get shared, so only the last part of a path is kept.
     paths = {key: Path(path).name for key in ("init", "classes", "merge") if (path := getattr(recipe, key))}
-    run = {
+    settings = {
         "recipe": asdict(recipe) | paths,
         "kept_step": kept["step"],
         "validation_images": sorted(scene.sample.image.name for scene in corpus.validation),
     }
-    (folder / RUN_FILE).write_text(json.dumps(run, indent=2) + "\n", encoding="utf-8")
+    (folder / RUN_FILE).write_text(json.dumps(settings, indent=2) + "\n", encoding="utf-8")
+
+
+def _card(run: TrainingRun, kept: Validation, data: Path, initial: Model | None) -> Card:
+    """A model keeps the limits, the credits and the licence of the one that it started from."""
+    corpus, counts, parent = run.corpus, confusion_of(kept), initial.card if initial else Card()
+    ious = {f"IoU {name}": iou for name, iou in zip(corpus.scheme.names, counts.class_ious(), strict=True)}
+    validated = (
+        "ground held out from them" if corpus.held_out else f"{len(corpus.validation)} validation images"
+    )
+    training_data = f"{len(corpus.train)} images of {data.resolve().name}. The scores are on {validated}."
+    if corpus.target:
+        training_data += (
+            f" It was adapted by {run.recipe.method.upper()} to {len(corpus.target)} unlabelled images."
+        )
+    if parent.training_data:
+        training_data += f" The model that it started from was trained on: {parent.training_data}"
+    limits = parent.limits or ""
+    return Card(
+        description=f"Trained for {kept['step']} steps"
+        + (f", starting from {initial.name}." if initial else "."),
+        training_data=training_data,
+        scores={
+            name: round(iou, 4) for name, iou in {"mIoU": counts.miou(), **ious}.items() if iou is not None
+        },
+        limits=limits if _OWN_LIMIT in limits else f"{_OWN_LIMIT} {limits}".strip(),
+        licence=parent.licence,
+    )
+
+
+def _draw_curves(folder: Path, history: Sequence[Validation], scheme: Scheme) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(11, 4), layout="constrained")
+    loss, iou = figure.subplots(1, 2)
+    steps, counts = [each["step"] for each in history], [confusion_of(each) for each in history]
+    loss.plot(steps, np.array([each["loss"] for each in history], float), "o-", color="black")
+    loss.set(title="Training loss", xlabel="Step")
+    for entry, values in zip(
+        scheme.classes, np.array([c.class_ious() for c in counts], float).T, strict=True
+    ):
+        colour = "#bbbbbb" if min(entry.rgb) > 220 else entry.colour
+        iou.plot(steps, values, ".-", color=colour, label=" " + entry.name.replace("$", r"\$"))
+    iou.plot(steps, np.array([c.miou() for c in counts], float), "o-", color="black", label=" mean")
+    iou.set(title="Validation IoU", xlabel="Step", ylim=(0, 1))
+    iou.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+    figure.savefig(folder / CURVES_FILE, dpi=100)

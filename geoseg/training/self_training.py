@@ -19,12 +19,11 @@ _ENTROPY_WEIGHT, _SMOOTHING_WEIGHT = 3.0, 0.1
 # Neighbouring pixels say nearly the same, so quantiles use a grid of them.
 _STRIDE = 4
 
-Crops = tuple[torch.Tensor, torch.Tensor, torch.Tensor]
+# Normalised pixels, whether each pixel has data, and each crop's group.
+TargetCrops = tuple[torch.Tensor, torch.Tensor, torch.Tensor]
 
 
 class PseudoLabeller(nn.Module):
-    """Crops come as normalised pixels, whether each pixel has data, and each crop's group."""
-
     thresholds: torch.Tensor
 
     def __init__(self, network: nn.Module, recipe: Recipe, groups: int, classes: int) -> None:
@@ -34,7 +33,7 @@ class PseudoLabeller(nn.Module):
         self.register_buffer("thresholds", torch.full(shape, _IAST_START))
 
     @torch.no_grad()
-    def start_round(self, network: nn.Module, survey: Iterable[Crops]) -> None:
+    def start_round(self, network: nn.Module, survey: Iterable[TargetCrops]) -> None:
         """Freeze the network's weights as the teacher's. CBST sets its thresholds from the `survey`."""
         self.teacher.load_state_dict(network.state_dict())
         if self.recipe.method == "cbst":

@@ -18,12 +18,13 @@ from geoseg.models.architectures.registry import (
 from geoseg.models.foreign import ForeignModel
 from geoseg.models.loading import ModelOptions, find_model, load_model
 from geoseg.models.model import NORMALISATIONS, Architecture, Model
-from geoseg.training.corpus import Corpus
+from geoseg.training.corpus import Corpus, TrainingData
+from geoseg.training.drawn_damage import undamaged_channel
 from geoseg.training.recipes import Recipe
 
 logger = logging.getLogger(__name__)
 
-_MARGIN = 16
+_MARGIN, _WINDOW = 16, 1024
 _DEFAULT_ARCHITECTURE = "swift"
 
 
@@ -54,13 +55,37 @@ def architecture_for(recipe: Recipe, initial: Model | None) -> Architecture:
     return new_architecture(name, encoder, recipe.arch_options)
 
 
+def can_learn_pairs(architecture: Architecture, recipe: Recipe, initial: Model | None) -> bool:
+    """A model that has one head is not given a second unasked, since a short run would not teach it."""
+    by_default = architecture.name == "swift" and (initial is None or initial.takes_before)
+    return bool(recipe.pairs and recipe.arch_options.get("pairs", by_default))
+
+
 def check_batch_size(architecture: Architecture, recipe: Recipe) -> None:
     # They pool a patch to one value per channel, which batch norm cannot work with.
     if recipe.batch_size == 1 and architecture.name.startswith("deeplab") and not recipe.freeze_norm:
         raise InputError(f"{architecture.name} needs a --batch-size of 2 or more")
 
 
-def check_fine_tuning_labels(corpus: Corpus, origin: Path) -> None:
+def check_labels(corpus: Corpus, data: TrainingData, recipe: Recipe, starts_trained: bool) -> None:
+    """Refuse data from which the recipe cannot learn what it is asked to."""
+    if corpus.target and not starts_trained:
+        raise InputError(
+            f"{recipe.init}: does not map the source's classes ({', '.join(corpus.scheme.names)}), so it "
+            "cannot label the target. Train it on the source first."
+        )
+    if (data.needs_pairs or recipe.arch_options.get("pairs")) and not corpus.has_pairs:
+        raise InputError(
+            "training on pairs needs before images, classes that are damage grades, and --arch swift. "
+            "To give a model with one head a second, add --set 'arch_options={pairs = true}'."
+        )
+    if recipe.drawn_damage and undamaged_channel(corpus.scheme) is None:
+        raise InputError("drawn_damage needs classes with a background, and damaged and undamaged buildings")
+    if starts_trained and recipe.anchor:
+        _check_fine_tuning_labels(corpus, data.origin)
+
+
+def _check_fine_tuning_labels(corpus: Corpus, origin: Path) -> None:
     """Shown only damaged buildings, a model soon calls every building damaged, and the reverse."""
     totals = sum(scene.trainable_counts().sum(axis=0) for scene in corpus.train)
     kinds = {entry.damaged for entry in corpus.scheme.grades} - {None}
@@ -84,8 +109,13 @@ def planned_model(
     mean, std = NORMALISATIONS["imagenet"] if bands == 3 else ((0.45,) * bands, (0.225,) * bands)
     # These networks pool or attend over the whole window, so they work best at the size they saw.
     fixed = architecture.name not in FREE_SIZE_ARCHITECTURES or recipe.resize is not None
-    window = recipe.crop if fixed else recipe.window
-    sizes = {"in_channels": bands, "classes": len(corpus.scheme.classes)}
+    inherited = initial.window[0] if initial and not initial.fixed_window else _WINDOW
+    window = recipe.crop if fixed else recipe.window or inherited
+    options = {**architecture.options, "in_channels": bands, "classes": len(corpus.scheme.classes)}
+    # Without pairs to train on, the second head stays of use only while the trunk barely moves.
+    stays_near = recipe.pairs and recipe.anchor and initial and initial.scheme.names == corpus.scheme.names
+    if (options.pop("pairs", False) and stays_near) or corpus.has_pairs:
+        options["pairs"] = True
     try:
         return Model(
             name=output.name,
@@ -97,14 +127,15 @@ def planned_model(
             window=(window, window),
             margin=min(_MARGIN, window // 8),
             fixed_window=fixed,
-            architecture=replace(architecture, options={**architecture.options, **sizes}),
+            architecture=replace(architecture, options=options),
+            band_numbers=corpus.band_numbers,
         )
     except ValueError as error:
         raise InputError(f"the recipe gives no valid model: {error}") from error
 
 
 def starting_network(
-    model: Model, recipe: Recipe, initial: Model | None, resuming: bool
+    model: Model, recipe: Recipe, initial: Model | None, resuming: bool, pairs: bool
 ) -> tuple[torch.nn.Module, bool]:
     """The network with its first weights, and whether those already map the model's classes."""
     assert model.architecture is not None
@@ -115,7 +146,7 @@ def starting_network(
         complete = _copy_weights(network, model, initial)
     elif encoder and recipe.pretrained and not resuming:
         load_pretrained(network.encoder, encoder, len(model.bands))
-    _freeze(network, model, recipe.freeze_stride)
+    _freeze(network, model, recipe.freeze_stride, pairs)
     return network, complete
 
 
@@ -126,9 +157,7 @@ def _copy_weights(network: torch.nn.Module, model: Model, initial: Model) -> boo
     same_classes = model.scheme.names == initial.scheme.names
 
     def carries_over(name: str) -> bool:
-        wanted = name.startswith("encoder.") or (
-            same_network and (same_classes or "segmentation_head" not in name)
-        )
+        wanted = name.startswith("encoder.") or (same_network and (same_classes or "_head" not in name))
         return wanted and name in given and given[name].shape == own[name].shape
 
     missing = [name for name in own if not carries_over(name)]
@@ -138,12 +167,12 @@ def _copy_weights(network: torch.nn.Module, model: Model, initial: Model) -> boo
         )
     network.load_state_dict({name: given[name] for name in own if carries_over(name)}, strict=False)
     if missing:
-        fresh = "classifier starts" if same_network else "decoder and classifier start"
-        logger.info("Starting from %s. The %s afresh.", initial.name, fresh)
+        fresh = "heads that it lacks" if same_network else "decoder and classifier"
+        logger.info("Starting from %s. The %s start afresh.", initial.name, fresh)
     return not missing
 
 
-def _freeze(network: torch.nn.Module, model: Model, stride: int) -> None:
+def _freeze(network: torch.nn.Module, model: Model, stride: int, pairs: bool) -> None:
     """Freeze the encoder up to `stride`, and layers that never run, whose gradients DDP would wait for."""
     blank = torch.zeros(1, len(model.bands), *(model.window if model.fixed_window else (64, 64)))
 
@@ -151,7 +180,7 @@ def _freeze(network: torch.nn.Module, model: Model, stride: int) -> None:
         return [g is not None for g in torch.autograd.grad(output.sum(), weights, allow_unused=True)]
 
     weights = list(network.eval().parameters())
-    trained = needed_for(network(blank))
+    trained = needed_for(torch.cat(network(blank, blank)) if pairs else network(blank))
     if stride > 1 and hasattr(network, "encoder"):
         early = needed_for(network.get_submodule("encoder")(blank)[stride.bit_length() - 1])
         trained = [used and not is_early for used, is_early in zip(trained, early, strict=True)]

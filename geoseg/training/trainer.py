@@ -1,36 +1,42 @@
 """One run of the trainer, from samples to a model folder."""
 
-import hashlib
+import copy
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+import torch
+
 from geoseg.errors import InputError
 from geoseg.models.folder import INT8_FILE
-from geoseg.models.model import Model
 from geoseg.rasters.sources import gdal_session
 from geoseg.staging import check_outputs, file_ids, publish, work_folder
-from geoseg.training.checkpoints import load_checkpoint
-from geoseg.training.corpus import Corpus, TrainingData, load_corpus
+from geoseg.training.checkpoints import Checkpoint, Kept, Standing
+from geoseg.training.corpus import TrainingData, load_corpus
 from geoseg.training.fitting import Hardware, fit
-from geoseg.training.history import LOG_FILE, Record, confusion_of
+from geoseg.training.loop import TrainingRun
 from geoseg.training.recipes import Recipe
 from geoseg.training.results import FILES, write_results
 from geoseg.training.start import (
     architecture_for,
+    can_learn_pairs,
     check_batch_size,
-    check_fine_tuning_labels,
+    check_labels,
     initial_model,
     planned_model,
     starting_network,
 )
-from geoseg.training.task import TrainingRun
+from geoseg.training.validation import LOG_FILE, Validation, confusion_of, forgotten_classes
 
 
 @dataclass(frozen=True)
 class Training:
-    """The kept weights' validation scores. `initial_miou` is the `init` model's, where it has the classes."""
+    """The kept weights' validation scores. `kept_step` is 0 if the `init` model was the better one.
+
+    `initial_miou` is that model's score, where it has the classes, and `trained_miou` the score after
+    training. `forgotten` names the classes that it found and the trained weights no longer do.
+    """
 
     model: Path
     steps: int
@@ -38,6 +44,8 @@ class Training:
     miou: float | None
     iou: dict[str, float | None]
     initial_miou: float | None
+    trained_miou: float | None
+    forgotten: list[str]
     gsd: float | None
     training_images: int
     validation_images: int
@@ -67,72 +75,79 @@ def run_training(
     node = int(os.environ.get("NODE_RANK", 0)) if hardware.nodes > 1 else 0
     stage = "Training"
 
-    def report(message: tuple[int, Record | None]) -> None:
+    def report(message: tuple[int, Validation | None]) -> None:
         nonlocal stage
-        step, record = message
-        if record:
-            stage = f"Training, mIoU {confusion_of(record).miou() or 0:.3f} at step {record['step']}"
+        step, validation = message
+        if validation:
+            stage = f"Training, mIoU {confusion_of(validation).miou() or 0:.3f} at step {validation['step']}"
         show(stage, step, recipe.steps)
 
-    checkpoint = folder.with_name(f"{folder.name}.geoseg-work") / "checkpoint.pt"
     with (
         gdal_session(),
         work_folder(folder.with_name(f"{folder.name}-node{node}") if node else folder) as scratch,
     ):
+        checkpoint = Checkpoint.at(folder.with_name(f"{folder.name}.geoseg-work") / "checkpoint.pt")
+        recipe = checkpoint.recipe_for(recipe)
+        pairs = can_learn_pairs(architecture, recipe, initial)
         corpus = load_corpus(
-            data, recipe, initial, scratch, lambda done, total: show("Checking the data", done, total)
+            data, recipe, initial, scratch, lambda done, total: show("Checking the data", done, total), pairs
         )
         model = planned_model(folder, architecture, corpus, recipe, initial)
-        network, starts_trained = starting_network(model, recipe, initial, checkpoint.exists())
-        if corpus.target and not starts_trained:
-            raise InputError(
-                f"{recipe.init}: does not map the source's classes ({', '.join(corpus.scheme.names)}), so it "
-                "cannot label the target. Train it on the source first."
-            )
-        if starts_trained and recipe.anchor:
-            check_fine_tuning_labels(corpus, data.origin)
-        fingerprint = _fingerprint(model, corpus, recipe, hardware.devices * hardware.nodes)
-        job = TrainingRun(model, corpus, recipe, checkpoint, fingerprint, starts_trained)
-        fit(network, job, hardware, report)
+        network, starts_trained = starting_network(
+            model, recipe, initial, checkpoint.path.exists(), corpus.has_pairs
+        )
+        check_labels(corpus, data, recipe, starts_trained)
+        checkpoint = checkpoint.of_run(model, corpus, recipe, hardware.devices * hardware.nodes)
+        run = TrainingRun(model, corpus, recipe, checkpoint, starts_trained)
+        # Refused here, a checkpoint of another run gives its own message in place of a failed process's.
+        checkpoint.load()
+        show("Starting", 0, recipe.steps)
+        fit(network, run, hardware, report)
         if node:
             return None
-        state = load_checkpoint(checkpoint, fingerprint)
-        assert state is not None
-        _, seconds, _, history, best = state["progress"]
-        network.load_state_dict(best["weights"])
-        write_results(
-            scratch, network.to(hardware.device), job, best["record"], history, data.origin, initial
+        saved = checkpoint.load()
+        assert saved is not None
+        standing = Standing(**saved["standing"])
+        assert standing.best is not None
+        network, kept, forgotten = _better(
+            network.to(hardware.device).eval(), standing.history[0], standing.best, run
         )
+        write_results(scratch, network, run, kept, standing.history, data.origin, initial, show)
         folder.mkdir(exist_ok=True)
         publish([scratch / name for name in FILES], outputs, scratch, optional=[INT8_FILE])
-        for path in checkpoint, checkpoint.with_name(LOG_FILE):
+        for path in checkpoint.path, checkpoint.path.with_name(LOG_FILE):
             path.unlink()
-    counts = confusion_of(best["record"])
+    counts = confusion_of(kept)
     return Training(
         model=output,
-        steps=history[-1]["step"],
-        kept_step=best["record"]["step"],
+        steps=standing.step,
+        kept_step=kept["step"],
         miou=counts.miou(),
         iou=dict(zip(model.scheme.names, counts.class_ious(), strict=True)),
-        initial_miou=confusion_of(history[0]).miou() if starts_trained else None,
+        initial_miou=confusion_of(standing.history[0]).miou() if starts_trained else None,
+        trained_miou=confusion_of(standing.best["validation"]).miou(),
+        forgotten=forgotten,
         gsd=model.gsd,
         training_images=len(corpus.train),
         validation_images=len(corpus.validation),
         target_images=len(corpus.target),
         held_out=corpus.held_out,
         device=hardware.device,
-        seconds=round(seconds, 1),
+        seconds=round(standing.seconds, 1),
     )
 
 
-def _fingerprint(model: Model, corpus: Corpus, recipe: Recipe, processes: int) -> str:
-    """Changes with whatever would change the run, but not with where the data lies."""
-    digest = hashlib.sha256(
-        repr((model.architecture, model.scheme.names, model.gsd, recipe, processes)).encode()
-    )
-    for scene in corpus.scenes:
-        assert scene.cell_counts is not None
-        image = scene.sample.image
-        digest.update(repr((image.name, image.stat().st_size, scene.box, scene.hidden, scene.group)).encode())
-        digest.update(scene.cell_counts.tobytes())
-    return digest.hexdigest()
+def _better(
+    initial: torch.nn.Module, first: Validation, best: Kept, run: TrainingRun
+) -> tuple[torch.nn.Module, Validation, list[str]]:
+    """The network to keep, its validation, and the classes that training made it forget."""
+    trained = copy.deepcopy(initial)
+    trained.load_state_dict(best["weights"])
+    if not (run.starts_trained and run.recipe.safeguard):
+        return trained, best["validation"], []
+    forgotten = forgotten_classes(initial, trained, run.model, run.corpus.target or run.corpus.scenes)
+    earlier, later = (confusion_of(each).miou() or 0 for each in (first, best["validation"]))
+    # Scores on the source cannot show that not adapting would be better on the target.
+    if forgotten or (later < earlier and not run.corpus.target):
+        return initial, first, forgotten
+    return trained, best["validation"], []

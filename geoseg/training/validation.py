@@ -1,20 +1,43 @@
-"""Confusion counts of a network over validation scenes."""
+"""Scoring a network on scenes: confusion counts, what it has forgotten, and the log of a run."""
 
+import csv
 import math
 import random
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+from typing import TypedDict
 
 import numpy as np
 import torch
 
 from geoseg.arrays import Array
-from geoseg.data.datasets import SceneDataset
+from geoseg.data.datasets import SceneDataset, patch_of, tiling_boxes
+from geoseg.data.patches import Patch
 from geoseg.data.scenes import Scene
 from geoseg.evaluation.confusion import Confusion
 from geoseg.models.architectures.layers import normalise
 from geoseg.models.model import WINDOW_STEP, Model
-from geoseg.schemes import NODATA
-from geoseg.training.samplers import grid_queries
+from geoseg.schemes import NODATA, Scheme
+
+LOG_FILE = "log.csv"
+# A class is forgotten when less than this share is left of the pixels that were sure to be of it.
+_REMEMBERED, _SURE = 0.75, 0.7
+_FEWEST_SURE_PIXELS, _COMPARED_PIXELS = 500, 2**23
+
+
+class Validation(TypedDict):
+    """`loss` is the mean training loss since the validation before."""
+
+    step: int
+    seconds: float
+    loss: float | None
+    counts: list[list[int]]
+
+
+def confusion_of(validation: Validation) -> Confusion:
+    return Confusion(np.array(validation["counts"]))
 
 
 def validate(
@@ -23,40 +46,87 @@ def validate(
     """Each group's counts over this process's patches. Over all processes, each pixel counts once."""
     classes = len(model.scheme.classes)
     counts = np.zeros((1 + max(scene.group for scene in scenes), classes, classes), np.int64)
-    for scene, planes, logits in scored_patches(network, model, scenes, slice(rank, None, processes)):
-        counts[scene.group] += Confusion.of(
-            planes[-2], logits.max(0).indices.to(torch.uint8).cpu().numpy(), classes
-        ).counts
+    for scene, patch in islice(windows(model, scenes), rank, None, processes):
+        if patch.is_labelled:
+            found = logits_of(network, model, patch).max(0).indices.to(torch.uint8).cpu().numpy()
+            counts[scene.group] += Confusion.of(patch.mask, found, classes).counts
     return counts
 
 
-@torch.no_grad()
-def scored_patches(
-    network: torch.nn.Module, model: Model, scenes: Sequence[Scene], share: slice = slice(None)
-) -> Iterator[tuple[Scene, Array, torch.Tensor]]:
-    """The planes and the logits of the patches that have labels."""
-    device = next(network.parameters()).device
-    for scene, planes in labelled_patches(model, scenes, share):
-        yield (
-            scene,
-            planes,
-            network(normalise(torch.from_numpy(planes[None, :-2]).to(device) / 255, model))[0],
+def forgotten_classes(
+    initial: torch.nn.Module, trained: torch.nn.Module, model: Model, scenes: Sequence[Scene]
+) -> list[str]:
+    """The classes that `trained` no longer finds where `initial` was sure of them, labelled or not.
+
+    Held-out labels cannot show this, since they share the bias of the rest. What the labels show to
+    be wrong is not held against `trained`, and nor is as large a share of the unlabelled ground.
+    """
+    classes = len(model.scheme.classes)
+    sure, kept, labelled, confirmed = np.zeros((4, classes))
+    most = math.ceil(_COMPARED_PIXELS / math.prod(model.window))
+    for scene, patch in islice(windows(model, scenes, shuffled=True), most):
+        scores, earlier = (part.cpu().numpy() for part in logits_of(initial, model, patch).softmax(0).max(0))
+        later = logits_of(trained, model, patch).max(0).indices.cpu().numpy()
+        is_labelled = (patch.mask != NODATA) & bool(scene.sample.labels)
+        stands = ~is_labelled | (patch.mask == earlier)
+        tallies = (
+            (sure, stands),
+            (kept, stands & (later == earlier)),
+            (labelled, is_labelled),
+            (confirmed, is_labelled & stands),
         )
+        for total, where in tallies:
+            total += np.bincount(earlier[where & (scores > _SURE)], minlength=classes)
+    expected = sure * (confirmed + _FEWEST_SURE_PIXELS) / (labelled + _FEWEST_SURE_PIXELS)
+    lost = (sure >= _FEWEST_SURE_PIXELS) & (kept < _REMEMBERED * expected)
+    return [name for name, is_lost in zip(model.scheme.names, lost, strict=True) if is_lost]
 
 
-def labelled_patches(
-    model: Model, scenes: Sequence[Scene], share: slice | None
-) -> Iterator[tuple[Scene, Array]]:
-    """A `share` of the patches that tile the scenes, or else all of them in a fixed, shuffled order."""
-    dataset = SceneDataset(scenes, model.window[0])
-    queries = grid_queries(dataset, model.window[0])
-    for query in queries[share] if share else random.Random(0).sample(queries, len(queries)):
-        scene, patch = dataset.locate(query)
-        own = patch.overlap(scene.box)
-        assert own is not None
-        if not model.fixed_window:
-            rows, columns = (math.ceil(side / WINDOW_STEP) * WINDOW_STEP for side in own.shape)
-            patch = own._replace(bottom=own.top + rows, right=own.left + columns)
-        planes = scene.read(patch)
-        if (planes[-2] != NODATA).any():
-            yield scene, planes
+@torch.no_grad()
+def logits_of(network: torch.nn.Module, model: Model, patch: Patch) -> torch.Tensor:
+    """From both dates where the model and the patch have them, as in `predict`."""
+    device = next(network.parameters()).device
+
+    def pixels(image: Array) -> torch.Tensor:
+        return normalise(torch.from_numpy(image[None]).to(device) / 255, model)
+
+    if patch.before is None or not model.takes_before:
+        return torch.as_tensor(network(pixels(patch.image))[0]).float()
+    alone, compared = network(pixels(patch.image), pixels(patch.before))
+    return torch.where(torch.as_tensor(patch.has_before, device=device) > 0, compared[0], alone[0]).float()
+
+
+def windows(model: Model, scenes: Sequence[Scene], shuffled: bool = False) -> Iterator[tuple[Scene, Patch]]:
+    """Patches that the model takes, whose labels tile the scenes. Any shuffling is the same each time."""
+    if shuffled:
+        scenes = random.Random(0).sample(scenes, len(scenes))
+    waiting = [_windows_of(scene, model, shuffled) for scene in scenes]
+    # One from each scene in turn, so that the first few already cover many scenes.
+    while waiting:
+        if found := next(own := waiting.pop(0), None):
+            waiting.append(own)
+            yield found
+
+
+def _windows_of(scene: Scene, model: Model, shuffled: bool) -> Iterator[tuple[Scene, Patch]]:
+    dataset = SceneDataset(scene)
+    boxes = list(tiling_boxes(dataset, model.window[0]))
+    for box in random.Random(0).sample(boxes, len(boxes)) if shuffled else boxes:
+        rounded = [math.ceil(side / WINDOW_STEP) * WINDOW_STEP for side in box.shape]
+        rows, columns = model.window if model.fixed_window else rounded
+        window = box._replace(bottom=box.top + rows, right=box.left + columns)
+        patch, mask = patch_of(dataset[dataset.query(window)]), np.full(window.shape, NODATA, np.uint8)
+        mask[box.within(window)] = patch.mask[box.within(window)]
+        yield scene, replace(patch, mask=mask)
+
+
+def write_log(folder: Path, history: Sequence[Validation], scheme: Scheme) -> None:
+    with (folder / LOG_FILE).open("w", newline="", encoding="utf-8") as file:
+        table = csv.writer(file)
+        table.writerow(["step", "seconds", "loss", "miou", *(f"iou_{name}" for name in scheme.names)])
+        for each in history:
+            counts = confusion_of(each)
+            figures = each["loss"], counts.miou(), *counts.class_ious()
+            table.writerow(
+                [each["step"], each["seconds"], *("" if f is None else f"{f:.4f}" for f in figures)]
+            )

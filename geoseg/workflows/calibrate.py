@@ -23,7 +23,12 @@ def write_calibrated(model: Model, data: Path, folder: Path, overwrite: bool) ->
     check_outputs(outputs, file_ids(list(model.files.values())), overwrite)
     with gdal_session(), work_folder(folder.resolve()) as scratch:
         corpus = load_corpus(
-            TrainingData(data, find_samples(data)), Recipe(), model, scratch, lambda *_: None
+            TrainingData(data, find_samples(data)),
+            Recipe(),
+            model,
+            scratch,
+            lambda *_: None,
+            model.takes_before,
         )
         if corpus.scheme.names != model.scheme.names:
             raise InputError(f"--calibrate {data}: its classes are not the model's")

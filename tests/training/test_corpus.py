@@ -1,5 +1,6 @@
 """Georeferenced imagery with labels of its own."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -64,9 +65,9 @@ def test_mixed_crss_and_resolutions_and_two_images_of_one_place():
     corpus = corpus_of("all", XBD | {"model_gsd": 0.5}, labels=write_raster("labels.tif", village()))
     assert len(corpus.train) == 3
     for scene in corpus.train:
-        planes = np.load(scene.cache[0])
-        assert (planes[-2] == 1).sum() == pytest.approx(15 * 280, rel=0.05)
-        assert np.median(planes[0][planes[-2] == 1]) == pytest.approx(220, abs=5)
+        patch = replace(scene, hidden=None).read(scene.box)
+        assert (patch.mask == 1).sum() == pytest.approx(15 * 280, rel=0.05)
+        assert np.median(patch.image[0][patch.mask == 1]) == pytest.approx(220, abs=5)
         # The same strip of ground is hidden in all three.
         assert scene.hidden == pytest.approx(corpus.train[0].hidden, abs=3)
 
@@ -77,8 +78,8 @@ def test_scenes_read_the_same_without_the_cache(monkeypatch):
     direct = corpus_of("data", {"model_gsd": 0.7}).train[1]
     box = cached.box._replace(top=-10, left=30)
     assert direct.cache is None
-    assert np.array_equal(direct.read(box), cached.read(box))
-    assert (cached.read(box)[-2, :10] == 255).all()
+    assert np.array_equal(direct.read(box).stacked(), cached.read(box).stacked())
+    assert (cached.read(box).mask[:10] == 255).all()
 
 
 def test_whole_places_are_held_out_with_both_their_phases():
@@ -93,8 +94,8 @@ def test_whole_places_are_held_out_with_both_their_phases():
 def test_a_held_out_strip_has_no_labels_in_training():
     corpus = corpus_of(write_tiles(count=1))
     (train,), (held,) = corpus.train, corpus.validation
-    assert (train.read(held.box)[-2] == 255).all()
-    assert set(np.unique(held.read(held.box)[-2])) == {0, 1, 2}
+    assert (train.read(held.box).mask == 255).all()
+    assert set(np.unique(held.read(held.box).mask)) == {0, 1, 2}
 
 
 def test_a_held_out_strip_leaves_every_class_to_train_on():
@@ -103,7 +104,7 @@ def test_a_held_out_strip_leaves_every_class_to_train_on():
     (scene,) = corpus_of(
         write_raster("a.tif", painted(classes)), XBD, labels=write_raster("b.tif", classes)
     ).train
-    assert (scene.read(scene.box)[-2] == 1).sum() > (classes == 1).sum() / 2
+    assert (scene.read(scene.box).mask == 1).sum() > (classes == 1).sum() / 2
 
 
 def test_a_mask_of_other_ground_is_refused():

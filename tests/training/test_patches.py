@@ -9,16 +9,17 @@ from torch.nn import functional
 
 from geoseg.models.model import Model
 from geoseg.training.augmentation import patch_size, random_crops
+from geoseg.training.batches import batch_loader, training_pools
 from geoseg.training.losses import segmentation_loss
 from geoseg.training.recipes import Recipe
-from geoseg.training.samplers import patch_loader
 from geoseg.training.validation import validate
 from tests.helpers import PAINTS, XBD, painted, village, write_raster
 from tests.training_data import corpus_of, write_tiles
 
 
 def draws(scenes, steps, rank=0, **recipe):
-    batches = list(patch_loader([scenes], Recipe(crop=64, scale=(1, 1), **recipe), steps, rank))
+    recipe = Recipe(crop=64, scale=(1, 1), **recipe)
+    batches = list(batch_loader(training_pools(scenes, recipe), recipe, steps, rank))
     return {key: torch.cat([batch[key] for batch in batches]) for key in ("mask", "group")}
 
 
@@ -57,11 +58,10 @@ def test_rare_classes_are_favoured():
 def test_labels_move_with_their_pixels(changes):
     recipe = Recipe(crop=64, colour=0.0, **changes)
     classes = village(300, 300)[: patch_size(recipe), : patch_size(recipe)]
-    one = {"image": painted(classes), "mask": classes, "gaps": classes == 4}
+    one = {"image": painted(classes), "mask": classes, "gaps": classes == 4, "group": 0}
     torch.manual_seed(0)
-    pixels, labels, gaps = random_crops(
-        {k: torch.tensor(np.stack([v] * 16)).byte() for k, v in one.items()}, recipe
-    )
+    crops = random_crops({k: torch.tensor(np.stack([v] * 16)).byte() for k, v in one.items()}, recipe, XBD)
+    pixels, labels, gaps = crops.pixels, crops.labels, crops.gaps
     seen = torch.cdist(255 * pixels.permute(0, 2, 3, 1), torch.tensor(PAINTS).float()).argmin(-1)
     assert (seen == labels).float().mean() > 0.985
     assert torch.equal(gaps, labels == 4)

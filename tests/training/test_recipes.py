@@ -1,3 +1,6 @@
+import json
+import random
+from dataclasses import asdict
 from pathlib import Path
 
 import pytest
@@ -47,3 +50,37 @@ def test_a_bad_recipe_names_its_fault(line, cause):
 def test_the_manual_lists_every_key():
     manual = (ROOT / "docs/recipes.md").read_text(encoding="utf-8")
     assert [key for key in Recipe.__dataclass_fields__ if f"`{key}`" not in manual] == []
+
+
+ODD_VALUES = [
+    "0",
+    "-1",
+    "1e999",
+    "nan",
+    "true",
+    '""',
+    "[]",
+    "{}",
+    "1979-05-27",
+    "[[1]]",
+    "{a = {b = 1}}",
+    "9" * 5000,
+]
+
+
+def test_any_text_gives_a_recipe_or_a_message():
+    dice = random.Random(0)
+    deep = ["steps = " + "[" * 2000, "arch_options" + ".a" * 2000 + " = 1", "steps" + ".a" * 2000 + " = 1"]
+    texts = deep + [f"{key} = {value}" for key in Recipe.__dataclass_fields__ for value in ODD_VALUES]
+    whole = (ROOT / "geoseg/training/recipe_files/damage.toml").read_text()
+    texts += [
+        "".join(dice.choice('[]{}=."\\\0') if dice.random() < 0.003 else c for c in whole) for _ in range(200)
+    ]
+    refused = 0
+    for text in texts:
+        Path("own.toml").write_text(text)
+        try:
+            json.dumps(asdict(load_recipe("own.toml")))
+        except InputError:
+            refused += 1
+    assert len(texts) / 2 < refused < len(texts)

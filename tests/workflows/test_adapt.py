@@ -9,10 +9,10 @@ from safetensors.torch import load_file
 
 import geoseg
 from geoseg.data.layouts import find_samples
-from geoseg.training import results, task
+from geoseg.training import loop
 from geoseg.training.transfer_tasks import settings_for
 from tests.helpers import run
-from tests.training_data import TINY, write_tiles
+from tests.training_data import TINY, head, skip_export, write_tiles
 
 SHORT = {"crop": 64, "batch_size": 4, "steps": 6, "rounds": 2, "validations": 1, "window": 128}
 FAIR = {
@@ -36,22 +36,7 @@ def model(tmp_path_factory):
     return geoseg.train(write_tiles(folder / "data"), folder / "model", settings=TINY).model
 
 
-@pytest.fixture
-def no_export(monkeypatch):
-    """Exporting a graph takes longer than these runs do."""
-    monkeypatch.setattr(results, "save_model", save_weights_only)
-    monkeypatch.setattr(results, "add_int8", lambda *_: False)
-
-
-def save_weights_only(network, model, folder, half):
-    torch.save(network.state_dict(), folder / "model.safetensors")
-    for name in "model.onnx", "model.json":
-        (folder / name).touch()
-
-
-def head(folder):
-    with Path(folder, "model.safetensors").open("rb") as file:
-        return torch.load(file)["segmentation_head.0.weight"]
+no_export = pytest.fixture(skip_export)
 
 
 @pytest.mark.parametrize("method", ["cbst", "iast"])
@@ -69,7 +54,7 @@ def test_target_labels_are_never_read_and_an_interrupted_run_resumes_exactly(
         if progress.task.startswith("Training") and progress.done == 4:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(task, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
     with pytest.raises(KeyboardInterrupt):
         geoseg.adapt(model, "data", "data", "second", progress=interrupt, **options)
     geoseg.adapt(model, "data", "data", "second", **options)
@@ -101,7 +86,7 @@ def test_the_worst_group_chooses_the_checkpoint(no_export, monkeypatch):
     for keep, step in ("best", 1), ("worst-group", 2):
         counts = iter([[good, poor], [fair, fair]])
         monkeypatch.setattr(
-            task,
+            loop,
             "validate",
             lambda *_, c=counts: torch.nn.functional.pad(torch.tensor(next(c)), (0, 3, 0, 3)).numpy(),
         )
@@ -113,7 +98,7 @@ def test_the_worst_group_chooses_the_checkpoint(no_export, monkeypatch):
 def test_a_run_stops_when_its_patience_is_spent(no_export, monkeypatch):
     scores = iter([5, 9, 7, 8, 10])
     monkeypatch.setattr(
-        task, "validate", lambda *_: np.ones((1, 5, 5), int) + next(scores) * np.eye(5, dtype=int)
+        loop, "validate", lambda *_: np.ones((1, 5, 5), int) + next(scores) * np.eye(5, dtype=int)
     )
     result = geoseg.train(write_tiles(), "m", settings=TINY | {"steps": 5, "validations": 5, "patience": 2})
     assert (result.kept_step, result.steps) == (2, 4)
@@ -122,7 +107,10 @@ def test_a_run_stops_when_its_patience_is_spent(no_export, monkeypatch):
 def test_an_anchor_keeps_its_share_of_the_initial_weights(model, no_export):
     for anchor in 0.0, 0.75:
         geoseg.train(
-            write_tiles(), f"m{anchor}", init=model, settings=SHORT | {"anchor": anchor, "keep": "last"}
+            write_tiles(),
+            f"m{anchor}",
+            init=model,
+            settings=SHORT | {"anchor": anchor, "keep": "last", "safeguard": False},
         )
     initial = load_file(model / "model.safetensors")["segmentation_head.0.weight"]
     assert (head("m0.0") - initial).abs().max() > 1e-4

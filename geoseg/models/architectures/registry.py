@@ -23,7 +23,17 @@ class _DeepLabV3Plus(AnySize, smp.DeepLabV3Plus):  # type: ignore[misc]
 
 
 class _PSPNet(AnySize, smp.PSPNet):  # type: ignore[misc]
-    pass
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        for layer in self.modules():
+            if type(layer) is torch.nn.AdaptiveAvgPool2d:
+                layer.__class__ = _AnyPool
+
+
+class _AnyPool(torch.nn.AdaptiveAvgPool2d):
+    def forward(self, maps: torch.Tensor) -> torch.Tensor:
+        """Apple GPUs pool only to sizes that divide the input's."""
+        return super().forward(maps.cpu()).to(maps.device) if maps.is_mps else super().forward(maps)
 
 
 class _ENet(AnySize, ENet):

@@ -44,7 +44,7 @@ class Swift(nn.Module):
     def forward(
         self, pixels: torch.Tensor, before: torch.Tensor | None = None
     ) -> torch.Tensor | tuple[torch.Tensor, torch.Tensor]:
-        """The logits of `pixels` alone. With `before`, also those of the pair, on the before image's roofs."""
+        """The logits of `pixels` alone. With `before`, also the pair's, on the before image's roofs."""
         maps = self.trunk(pixels)
         logits = self.classify(maps, pixels)
         return logits if before is None else (logits, self.compare(maps, self.trunk(before), pixels))

@@ -1,0 +1,234 @@
+"""The training loop of one process."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from lightning.fabric import Fabric
+
+from geoseg.errors import GeosegError
+from geoseg.evaluation.confusion import Confusion
+from geoseg.models.architectures.layers import normalise
+from geoseg.models.model import Model
+from geoseg.schemes import NODATA
+from geoseg.training.augmentation import Crops, random_crops, vary
+from geoseg.training.batches import Batch, Pool, batch_loader, training_pools
+from geoseg.training.checkpoints import Checkpoint, Kept, Standing
+from geoseg.training.corpus import Corpus
+from geoseg.training.losses import rehearsal_loss, segmentation_loss
+from geoseg.training.optimisers import Average, build_optimiser, keep_depthwise_in_float32, set_rates
+from geoseg.training.recipes import Recipe
+from geoseg.training.self_training import PseudoLabeller, TargetCrops
+from geoseg.training.validation import Validation, validate, write_log
+
+CHECKPOINT_SECONDS = 60
+_SURVEY_PATCHES = 256
+# The head for pairs has the easier task, so it gets the smaller share of the trunk.
+_PAIR_WEIGHT = 0.7
+
+# Takes the step that was reached, and its validation if it had one.
+StepCallback = Callable[[tuple[int, Validation | None]], None]
+
+
+@dataclass(frozen=True)
+class TrainingRun:
+    """Everything about a run that does not change while it lasts."""
+
+    model: Model
+    corpus: Corpus
+    recipe: Recipe
+    checkpoint: Checkpoint
+    starts_trained: bool
+
+
+class Objective(torch.nn.Module):
+    """From a batch to its loss. Its state is all the weights that a checkpoint holds."""
+
+    def __init__(self, network: torch.nn.Module, run: TrainingRun) -> None:
+        super().__init__()
+        self.model, self.recipe = run.model, run.recipe
+        self.network: Any = network.to(memory_format=torch.channels_last)
+        self.average = Average(network, run.recipe)
+        self.averaged, self.initial = self.average.averaged, self.average.initial
+        self.rehearsal = run.recipe.rehearsal if run.starts_trained else 0
+        self.labeller = None
+        if run.corpus.target:
+            groups = 1 + max(scene.group for scene in run.corpus.target)
+            self.labeller = PseudoLabeller(network, run.recipe, groups, len(run.model.scheme.classes))
+        for layer in network.modules():
+            is_norm = isinstance(layer, torch.nn.BatchNorm2d)
+            layer.training = not (is_norm and (run.recipe.freeze_norm or not layer.weight.requires_grad))
+
+    def forward(self, batch: Batch) -> torch.Tensor:
+        recipe, scheme = self.recipe, self.model.scheme
+        with torch.autocast(batch["image"].device.type, enabled=False):
+            plain = random_crops(batch, recipe, scheme)
+            crops = vary(plain, recipe, scheme)
+        pixels, befores = normalise(crops.pixels, self.model), crops.befores
+        logits, pair_logits = _scores(self.network, pixels, crops)
+        own = [*range(recipe.batch_size), *range(befores.start, len(pixels))]
+        loss = segmentation_loss(
+            logits[own], crops.labels[own], crops.gaps[own], crops.groups[own], scheme, recipe
+        )
+        if pair_logits is not None:
+            loss = loss + _PAIR_WEIGHT * segmentation_loss(
+                pair_logits, crops.pair_labels, crops.gaps[befores], crops.groups[befores], scheme, recipe
+            )
+        if self.rehearsal:
+            with torch.no_grad():
+                earlier, pair_earlier = _scores(self.initial, pixels, crops)
+            loss = loss + self.rehearsal * rehearsal_loss(logits, earlier, crops.labels, scheme)
+            if pair_logits is not None and pair_earlier is not None:
+                loss = loss + self.rehearsal * rehearsal_loss(
+                    pair_logits, pair_earlier, crops.pair_labels, scheme
+                )
+        if not self.labeller:
+            return loss
+        target = slice(recipe.batch_size, befores.start)
+        valid = plain.labels[target] != NODATA
+        guesses = self.labeller.labels(
+            normalise(plain.pixels[target], self.model), valid, crops.groups[target]
+        )
+        return loss + self.labeller.loss(logits[target], guesses, valid)
+
+
+def _scores(network: Any, pixels: torch.Tensor, crops: Crops) -> tuple[torch.Tensor, torch.Tensor | None]:
+    """The logits of every crop alone and of the pairs, from one pass through the trunk."""
+    if not crops.pairs:
+        return network(pixels), None
+    maps = network.trunk(pixels)
+    after, before = ([each[part] for each in maps] for part in (slice(crops.pairs), crops.befores))
+    return network.classify(maps, pixels), network.compare(after, before, pixels)
+
+
+class Loop:
+    """Everything random is drawn afresh from the seed, the step and the process, so resuming is exact."""
+
+    def __init__(
+        self, fabric: Fabric, network: torch.nn.Module, run: TrainingRun, report: StepCallback
+    ) -> None:
+        self.fabric, self.run, self.recipe, self.report = fabric, run, run.recipe, report
+        self.objective = Objective(network.to(fabric.device), run).to(fabric.device)
+        if fabric.device.type == "cpu":
+            keep_depthwise_in_float32(network)
+        # Float16 gradients must be unscaled to be clipped, which a fused optimiser forbids.
+        scaled = getattr(fabric.strategy.precision, "scaler", None)
+        self.optimiser = build_optimiser(network, run.recipe, fused=not scaled)
+        self.standing = Standing()
+        if saved := run.checkpoint.load():
+            self.objective.load_state_dict(saved["weights"])
+            self.optimiser.load_state_dict(saved["optimiser"])
+            fabric.strategy.precision.load_state_dict(saved["precision"])
+            self.standing = Standing(**saved["standing"])
+        self._ticked = self._saved = time.monotonic()
+
+    def finish(self) -> None:
+        """Train to the recipe's last step. The results are then in the checkpoint."""
+        fabric, recipe, standing = self.fabric, self.recipe, self.standing
+        objective, optimiser = fabric.setup(self.objective, self.optimiser)
+        if self.run.starts_trained and not standing.history:
+            self._validate()
+        self.report((standing.step, standing.history[-1] if standing.history else None))
+        for batch in self._batches():
+            if self._is_out_of_patience():
+                break
+            self._start_step()
+            loss = objective(fabric.to_device(batch))
+            optimiser.zero_grad()
+            fabric.backward(loss)
+            if recipe.clip:
+                fabric.clip_gradients(objective, optimiser, max_norm=recipe.clip, error_if_nonfinite=False)
+            optimiser.step()
+            self._end_step(loss.item())
+
+    def _batches(self) -> Any:
+        corpus, recipe = self.run.corpus, self.recipe
+        pools = training_pools(corpus.train, recipe)
+        if corpus.target:
+            pools.append(Pool(corpus.target, recipe.batch_size))
+        steps = range(self.standing.step, recipe.steps)
+        return batch_loader(pools, recipe, steps, self.fabric.global_rank, self.fabric.device.type == "cuda")
+
+    def _is_out_of_patience(self) -> bool:
+        best = self.standing.best
+        worse = [each for each in self.standing.history if best and each["step"] > best["validation"]["step"]]
+        return len(worse) == self.recipe.patience
+
+    def _start_step(self) -> None:
+        recipe, step, labeller = self.recipe, self.standing.step, self.objective.labeller
+        torch.manual_seed(
+            np.random.SeedSequence([recipe.seed, step, self.fabric.global_rank]).generate_state(1)[0]
+        )
+        set_rates(self.optimiser, step, recipe)
+        if labeller and step % math.ceil(recipe.steps / recipe.rounds) == 0:
+            labeller.start_round(self.objective.averaged, self._survey())
+
+    def _end_step(self, loss: float) -> None:
+        recipe, standing = self.recipe, self.standing
+        standing.step += 1
+        standing.losses.append(loss)
+        if not math.isfinite(loss):
+            raise GeosegError(f"the loss is not a number at step {standing.step}. Lower the learning_rate.")
+        self.objective.average.update(self.objective.network, standing.step)
+        due = (
+            standing.step % math.ceil(recipe.steps / recipe.validations) == 0 or standing.step == recipe.steps
+        )
+        if due:
+            self._validate()
+        if self.fabric.is_global_zero:
+            if due or time.monotonic() - self._saved > CHECKPOINT_SECONDS:
+                self._save()
+            self.report((standing.step, standing.history[-1] if due else None))
+
+    def _survey(self) -> Iterator[TargetCrops]:
+        recipe, model = self.recipe, self.run.model
+        steps = range(math.ceil(_SURVEY_PATCHES / recipe.batch_size))
+        for batch in batch_loader([Pool(self.run.corpus.target, recipe.batch_size)], recipe, steps):
+            crops = random_crops(self.fabric.to_device(batch), recipe, model.scheme)
+            # The caller's teacher runs inside this context, in the precision that it will label in.
+            with self.fabric.autocast():
+                yield normalise(crops.pixels, model), crops.labels != NODATA, crops.groups
+
+    def _validate(self) -> None:
+        fabric, run, standing, averaged = self.fabric, self.run, self.standing, self.objective.averaged
+        with fabric.autocast():
+            own = validate(averaged, run.model, run.corpus.validation, fabric.global_rank, fabric.world_size)
+        summed: Any = fabric.all_reduce(torch.from_numpy(own), reduce_op="sum")
+        by_group = summed.cpu().numpy()
+        validation = Validation(
+            step=standing.step,
+            seconds=round(self._tick(), 1),
+            loss=sum(standing.losses) / len(standing.losses) if standing.losses else None,
+            counts=by_group.sum(axis=0).tolist(),
+        )
+        standing.history.append(validation)
+        standing.losses = []
+        judged = by_group if self.recipe.keep == "worst-group" else [by_group.sum(axis=0)]
+        score = min((Confusion(counts).miou() or 0 for counts in judged if counts.any()), default=0)
+        if standing.step and (
+            self.recipe.keep == "last" or not standing.best or score > standing.best["score"]
+        ):
+            weights = {name: tensor.cpu().clone() for name, tensor in averaged.state_dict().items()}
+            standing.best = Kept(score=score, validation=validation, weights=weights)
+
+    def _tick(self) -> float:
+        now = time.monotonic()
+        self.standing.seconds += now - self._ticked
+        self._ticked = now
+        return self.standing.seconds
+
+    def _save(self) -> None:
+        self._tick()
+        state = {
+            "weights": self.objective.state_dict(),
+            "optimiser": self.optimiser.state_dict(),
+            "precision": self.fabric.strategy.precision.state_dict(),
+            "standing": vars(self.standing),
+        }
+        self.run.checkpoint.save(state)
+        write_log(self.run.checkpoint.path.parent, self.standing.history, self.run.model.scheme)
+        self._saved = time.monotonic()
