@@ -8,6 +8,7 @@ import geopandas
 import numpy as np
 import rasterio
 import shapely
+import torch
 from safetensors.torch import load_file, save_file
 
 from geoseg.data.layouts import find_samples
@@ -15,7 +16,7 @@ from geoseg.models.folder import write_description
 from geoseg.training import results
 from geoseg.training.corpus import TrainingData, load_corpus
 from geoseg.training.recipes import Recipe
-from tests.helpers import UTM, painted, utm, village, write_raster
+from tests.helpers import PAINTS, UTM, painted, utm, village, write_raster
 
 TINY = {
     "arch": "unet",
@@ -61,6 +62,14 @@ def corpus_of(data, recipe=None, labels=None, **options):
     return load_corpus(
         found, Recipe(**recipe or {}), None, Path(mkdtemp(dir=".")), lambda *_: None, pairs=True
     )
+
+
+def colour_network(sharpness=1):
+    """It takes each pixel for the class of the nearest paint."""
+    network, paints = torch.nn.Conv2d(3, 5, 1), torch.tensor(PAINTS / 255).float()
+    weights = {"weight": 2 * paints[:, :, None, None], "bias": -paints.square().sum(1)}
+    network.load_state_dict({name: sharpness * values for name, values in weights.items()})
+    return network
 
 
 def labels_of(scene):

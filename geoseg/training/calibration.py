@@ -1,17 +1,22 @@
 """Fitting a model's confidence in each building's grade to how often it is right on validation ground."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
-from scipy import ndimage, optimize
+from scipy import optimize
 
-from geoseg.arrays import Array
-from geoseg.buildings.grading import best_grades, calibration_terms
+from geoseg.arrays import Array, Box
+from geoseg.buildings.findings import Detected, find_buildings
+from geoseg.buildings.grading import PAIR, best_grades, calibration_terms, footprint_scores
+from geoseg.data.patches import Patch
 from geoseg.data.scenes import Scene
-from geoseg.defaults import MIN_AREA_M2
 from geoseg.models.model import Model
+from geoseg.schemes import NODATA
 from geoseg.training.validation import logits_of, windows
+from geoseg.vectors.placement import burn
 
 MIN_BUILDINGS = 100
 _MAX_BUILDINGS = 20_000
@@ -19,37 +24,50 @@ _MAX_BUILDINGS = 20_000
 
 def calibrate(network: torch.nn.Module, model: Model, scenes: Sequence[Scene]) -> dict[str, list[float]]:
     """Weights for `calibration_terms`, per kind of building that the scenes have enough of."""
-    grades = np.array(model.scheme.grade_channels)
-    found: dict[str, list[tuple[Array, Array]]] = {"detected": [], "given": []}
-    min_pixels = MIN_AREA_M2 / (model.gsd or 0.5) ** 2
-    for _, planes in windows(model, scenes) if grades.size else ():
-        logits = logits_of(network, model, planes)
-        scores, truth = logits.softmax(0).cpu().numpy(), planes.mask
-        masks = {
-            "detected": np.isin(scores.argmax(0), grades),
-            "given": np.isin(truth, grades) & (planes.gaps == 0),
-        }
-        for kind, mask in masks.items():
-            labels, count = ndimage.label(mask & (truth < len(scores)))
-            owners, inside = labels[labels > 0] - 1, labels > 0
-            sizes = np.bincount(owners, minlength=count)
-            means = np.column_stack(
-                [np.bincount(owners, plane[inside], count) / sizes for plane in scores[grades]]
-            )
-            # Right means that most of it is a building of that grade.
-            hits = np.bincount(owners, truth[inside] == grades[best_grades(means)][owners], count)
-            kept = sizes >= min_pixels
-            found[kind].append((means[kept], (2 * hits >= sizes)[kept]))
-        if sum(len(right) for _, right in found["given"]) > _MAX_BUILDINGS:
-            break
-    pooled = {
-        kind: list(map(np.concatenate, zip(*parts, strict=True))) for kind, parts in found.items() if parts
-    }
+    scores: dict[str, list[Array]] = defaultdict(list)
+    rights: dict[str, list[bool]] = defaultdict(list)
+    for scene, patch in windows(model, scenes, shuffled=True) if model.scheme.grades else ():
+        if not patch.is_labelled or len(rights["given"]) > _MAX_BUILDINGS:
+            continue
+        views = {"": replace(patch, before=None)}
+        if model.takes_before and patch.before is not None:
+            views[PAIR] = patch
+        for ending, view in views.items():
+            probabilities = logits_of(network, model, view).softmax(0).cpu().numpy()
+            for kind, own, right in _graded_buildings(scene, patch, probabilities):
+                scores[kind + ending].extend(own)
+                rights[kind + ending].extend(right)
     return {
-        kind: fit_weights(means, right)
-        for kind, (means, right) in pooled.items()
-        if len(right) >= MIN_BUILDINGS
+        kind: fit_weights(np.array(own), np.array(rights[kind]))
+        for kind, own in scores.items()
+        if len(own) >= MIN_BUILDINGS
     }
+
+
+def _graded_buildings(scene: Scene, patch: Patch, probabilities: Array) -> Iterator[tuple[str, Array, Array]]:
+    """Batches of one kind of building: their scores, and whether each one's grade is right."""
+    scheme, box = scene.scheme, Box(0, 0, *patch.mask.shape)
+
+    def buildings(channels: Array, split: bool) -> Iterator[Detected]:
+        return find_buildings(
+            lambda part: channels[part.within(box)],
+            scene.grid.part(box),
+            scheme,
+            split=split,
+            square=False,
+            probabilities=lambda part: probabilities[part.within(box)],
+        )
+
+    found = np.where(patch.mask == NODATA, NODATA, probabilities.argmax(axis=0)).astype(np.uint8)
+    for batch in buildings(found, split=True):
+        # Right means that most of it is a building of that grade.
+        owners = burn(batch.outlines, box).ravel()
+        wanted = np.array([NODATA, *np.array(scheme.grade_channels)[batch.grades]])
+        hits = np.bincount(owners, np.where(patch.mask.ravel() == wanted[owners], 1, -1), len(wanted))
+        yield "detected", batch.scores, hits[1:] >= 0
+    for batch in buildings(np.where(patch.gaps, NODATA, patch.mask), split=False):
+        scores = footprint_scores(batch.scores, scheme)
+        yield "given", scores, best_grades(scores) == batch.grades
 
 
 def fit_weights(scores: Array, right: Array) -> list[float]:

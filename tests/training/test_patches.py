@@ -14,7 +14,7 @@ from geoseg.training.losses import segmentation_loss
 from geoseg.training.recipes import Recipe
 from geoseg.training.validation import validate
 from tests.helpers import PAINTS, XBD, painted, village, write_raster
-from tests.training_data import corpus_of, write_tiles
+from tests.training_data import colour_network, corpus_of, write_tiles
 
 
 def draws(scenes, steps, rank=0, **recipe):
@@ -98,7 +98,6 @@ def test_validation_counts_each_pixel_once_over_all_processes(window, fixed):
     write_tiles("data/train", 1)
     scenes = corpus_of(write_tiles("data/val", 2).parent, {"classes": "xbd"}).validation
     model = Model("a", XBD, ("r", "g", "b"), (0,) * 3, (1,) * 3, 0.5, (window, window), 0, fixed)
-    network, paints = torch.nn.Conv2d(3, 5, 1), torch.tensor(PAINTS / 255).float()
-    network.load_state_dict({"weight": 2 * paints[:, :, None, None], "bias": -paints.square().sum(1)})
+    network = colour_network()
     counts = validate(network, model, scenes, 0, 2) + validate(network, model, scenes, 1, 2)
     assert np.array_equal(counts[0], np.diag(2 * np.bincount(village().ravel())))
