@@ -11,63 +11,67 @@ _ZONES_SHOWN = 10
 
 
 def echo_evaluation(result: "geoseg.Evaluation") -> None:
-    audits = [result, *result.others]
-    for audit in audits:
-        zones = [
-            (name, zone)
-            for name, zone in audit.zones.items()
-            if zone.pixels or (zone.buildings and zone.buildings.damaged)
-        ]
-        zones.sort(key=lambda entry: (entry[1].too_little_data, entry[1].miou or 0))
-        groups = [(name, group) for name, group in audit.groups.items() if group.nodata_share is not None]
-        regions = [
-            ("overall", audit.overall),
-            *groups,
-            *((f"  {name}", zone) for name, zone in zones[:_ZONES_SHOWN]),
-        ]
-        header = [audit.prediction, "mIoU (95%)", "std", "worst", "low 30%", "top 30%"]
-        header += ["missed", "wrong flags"] if audit.overall.buildings else []
-        _echo_table([header, *(_row(*region) for region in regions)])
-        if len(zones) > _ZONES_SHOWN:
-            click.echo(f"  and {len(zones) - _ZONES_SHOWN} more zones")
-        if any(scores.too_little_data for _, scores in regions):
-            click.echo("* too little labelled ground to judge")
-        click.echo("IoU: " + ", ".join(f"{name} {_figure(iou)}" for name, iou in audit.overall.iou.items()))
-        if gap := audit.fairness:
-            click.echo(f"Gap, {gap.best_group} less {gap.worst_group}: {_figure(gap.gap, gap.gap_interval)}")
-        click.echo(audit.finding + "\n")
+    for audit in result, *result.others:
+        click.echo(f"{audit.prediction}: {audit.finding}\n")
+        _echo_regions(audit)
+        if audit.overall.ranking_miou is not None:
+            ious = (f"{name} {_figure(iou)}" for name, iou in audit.overall.iou.items())
+            click.echo(f"IoU by class, from 0 to 1: {', '.join(ious)}")
+        click.echo()
     if result.others:
-        groups_shown = list(result.groups) if result.fairness else []
-        rows = [
-            [f"change from {result.prediction}", "mIoU (95%)", *groups_shown, *["gap"] * bool(groups_shown)]
-        ]
-        for other in result.others:
-            assert other.difference is not None
-            changes = [other.difference.miou, *(other.difference.groups[name] for name in groups_shown)]
-            changes += [other.difference.gap] if groups_shown else []
-            rows.append(
-                [other.prediction, *(_figure(c.value, c.interval, "+") if c else "-" for c in changes)]
-            )
-        _echo_table(rows)
+        _echo_changes(result)
         click.echo()
     for path in result.files:
         click.echo(f"Wrote {click.format_filename(path)}")
 
 
-def _row(name: str, scores: "geoseg.Scores") -> list[str]:
-    spread = scores.class_std, scores.worst_class, scores.bottom_30, scores.top_30
-    row = [
-        name + " *" * scores.too_little_data,
-        _figure(scores.miou, scores.miou_interval),
-        *map(_figure, spread),
-    ]
-    errors = scores.buildings
-    return [*row, f"{errors.missed} of {errors.damaged}", str(errors.flagged_wrongly)] if errors else row
+def _echo_regions(audit: "geoseg.Audit") -> None:
+    header = ["", "damaged", "missed", "flagged wrongly"] if audit.overall.buildings else [""]
+    rows = [[*header, "score"], _row("all the ground", audit.overall, audit.overall_score)]
+    groups = [name for name, group in audit.groups.items() if group.was_checked]
+    rows += [_row(name, audit.groups[name], audit.group_score(name)) for name in groups]
+    zones = audit.worst_zones()
+    rows += [_row(f"  {name}", zone, zone.ranking_miou) for name, zone in zones[:_ZONES_SHOWN]]
+    _echo_table(rows)
+    if len(zones) > _ZONES_SHOWN:
+        click.echo(f"  and {len(zones) - _ZONES_SHOWN} more zones")
+    if any(row[-1].endswith("*") for row in rows):
+        click.echo("* too little labelled ground to judge")
+    if audit.zones_overlap:
+        click.echo("The zones overlap, so their rows add up to more than the whole.")
+    for inner, outer in audit.nested_groups:
+        click.echo(f"{inner} lies mostly within {outer}, so the two are not compared.")
 
 
-def _figure(value: float | None, interval: tuple[float, float] | None = None, sign: str = "") -> str:
-    text = "-" if value is None else f"{value:{sign}.3f}"
-    return f"{text} ({interval[0]:{sign}.3f} to {interval[1]:{sign}.3f})" if interval else text
+def _row(name: str, scores: "geoseg.Scores", score: float | None) -> list[str]:
+    row = [name]
+    if errors := scores.buildings:
+        share = "" if errors.missed_share is None else f" ({errors.missed_share:.0%})"
+        row += [f"{errors.damaged:,}", f"{errors.missed:,}{share}", f"{errors.flagged_wrongly:,}"]
+    doubt = " *" if score is not None and scores.too_little_data else ""
+    return [*row, _figure(score) + doubt]
+
+
+def _echo_changes(result: "geoseg.Evaluation") -> None:
+    groups = list(result.groups) if result.fairness else []
+    header = [f"change from {result.prediction}", "mIoU (95%)"]
+    rows = [[*header, *groups, "gap"] if groups else header]
+    for other in result.others:
+        assert other.difference is not None
+        changes = [other.difference.miou, *(other.difference.groups[name] for name in groups)]
+        changes += [other.difference.gap] if groups else []
+        rows.append(
+            [other.prediction, *(_change(each.value, each.interval) if each else "-" for each in changes)]
+        )
+    _echo_table(rows)
+
+
+def _figure(value: float | None) -> str:
+    return "-" if value is None else f"{value:.2f}"
+
+
+def _change(value: float, interval: tuple[float, float] | None) -> str:
+    return f"{value:+.3f} ({interval[0]:+.3f} to {interval[1]:+.3f})" if interval else f"{value:+.3f}"
 
 
 def _echo_table(rows: Sequence[Sequence[str]]) -> None:

@@ -9,19 +9,20 @@ from pathlib import Path
 from geoseg.data.labels import with_masks_checked
 from geoseg.data.samples import TABLE, Sample, described, find_table, plain_name, split_of
 from geoseg.errors import InputError
-from geoseg.vectors.files import VECTOR_SUFFIXES
+from geoseg.vectors.files import VECTOR_SUFFIXES, VectorFile, VectorLike
 
 logger = logging.getLogger(__name__)
 
 RASTER_SUFFIXES = (".tif", ".tiff", ".png", ".jpg", ".jpeg", ".jp2", ".vrt", ".img", ".bmp", ".webp")
 
 
-def find_samples(data: Path, labels: Path | None = None) -> list[Sample]:
+def find_samples(data: Path, labels: VectorLike | None = None) -> list[Sample]:
     """The samples under `data`, or its rasters with one shared `labels` file."""
-    if labels:
-        _require(labels)
-        images = [sample for sample in find_images(data) if not sample.image.samefile(labels)]
-        samples = [replace(sample, labels=labels, paired=False) for sample in images]
+    if labels is not None:
+        file = VectorFile.of(labels, "labels")
+        path = _require(Path(file)) if file.frame is None else Path(file)
+        images = [sample for sample in find_images(data) if sample.image.resolve() != path.resolve()]
+        samples = [replace(sample, labels=path, paired=False) for sample in images]
     elif not _require(data).is_dir():
         raise InputError(f"{data}: is one file, so give its labels with --labels")
     else:

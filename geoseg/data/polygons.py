@@ -91,11 +91,8 @@ class PolygonFiles:
     def fields(self, path: Path) -> list[str]:
         return [name for name in self._read(path).columns if name != "geometry"]
 
-    def has_points(self, sample: Sample) -> bool:
-        if sample.labels is None or sample.has_mask or sample.is_xbd:
-            return False
-        first = self._read(sample.labels).geometry.to_numpy()[:1]
-        return not is_polygon(first).all()
+    def has_points(self, path: Path) -> bool:
+        return _are_points(self._read(path).geometry.to_numpy())
 
     def shapes_on(self, path: Path, grid: Grid, scheme: Scheme) -> tuple[Array, Array]:
         """The polygons or points that reach into `grid`, in its pixels, and their channels."""
@@ -117,14 +114,14 @@ class PolygonFiles:
         shapes, channels = self.shapes_on(sample.labels, grid, scheme)
         if sample.paired and len(frame) and not len(shapes):
             raise InputError(f"{sample.labels}: the labels do not overlap {sample.image}")
-        has_points = self.has_points(sample)
+        has_points = self.has_points(sample.labels)
         if has_points:
             if sample.outlines is None:
                 raise InputError(
                     f"{sample.labels}: holds points, and there are no buildings for them to grade"
                 )
-            outlines = VectorFile.of(sample.outlines, "footprints")
-            points, shapes = shapes, _on_roofs(self._features(outlines), grid, outlines)[0]
+            points = shapes
+            shapes = _on_roofs(self._features(sample.outlines), grid, sample.outlines)[0]
             channels = graded_by_points(shapes, points, channels)
             if unplaced := len(points) - len(set(shapely.STRtree(points).query(shapes, "intersects")[1])):
                 logger.info(
@@ -173,11 +170,23 @@ class PolygonFiles:
         return self._features(replace(self._labels, path=path))
 
 
+def holds_points(file: VectorFile) -> bool:
+    """Judged by the first of its features, as the file may be large."""
+    batches = (batch.shapes for batch in Layer.of(file, points=True).batches() if len(batch.shapes))
+    return _are_points(next(batches, np.empty(0, object)))
+
+
+def _are_points(shapes: Array) -> bool:
+    return bool(len(shapes)) and not is_polygon(shapes).any()
+
+
 def _features_of(file: VectorFile) -> Any:
     """A file's features. A record's buildings that match no footprint lie in a second layer."""
     import pandas  # slow to import
 
-    frame = Layer.of(file).read()
+    frame = Layer.of(file, points=True).read()
+    if not _are_points(shapes := frame.geometry.to_numpy()):
+        frame = frame[is_polygon(shapes)]  # such points only place the polygons' names
     is_package = _is_record(frame) and Path(file).suffix.lower() == ".gpkg"
     if not is_package or file.layer == "unmatched" or "unmatched" not in fiona.listlayers(Path(file)):
         return frame

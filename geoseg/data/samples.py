@@ -8,9 +8,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from geoseg.buildings.description import ResultFiles
 from geoseg.errors import InputError
 from geoseg.schemes import class_key
-from geoseg.vectors.files import VECTOR_SUFFIXES
+from geoseg.vectors.files import VECTOR_SUFFIXES, VectorFile
 from geoseg.zones.zoning import one_spelling
 
 logger = logging.getLogger(__name__)
@@ -21,6 +22,8 @@ _SPLITS = {
     **dict.fromkeys(["val", "valid", "validation"], "val"),
     **dict.fromkeys(["test", "testing", "hold", "holdout"], "test"),
 }
+# A GeoDataFrame has a name with no suffix.
+_SHAPE_SUFFIXES = (*VECTOR_SUFFIXES, ".csv", ".gz", "")
 _PART_FOLDERS = ("images", "masks", "labels", "urban", "rural")
 
 Where = Mapping[str, str | Sequence[str]]
@@ -42,13 +45,13 @@ class Sample:
     scheme: str | None = None
     touching: Path | None = None
     before: Path | None = None
-    outlines: Path | None = None
+    outlines: VectorFile | None = None
     black_and_white: bool = False
     attributes: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def name(self) -> str:
-        """The same for an image, its mask and its class map."""
+        """The same for an image, its mask, its class map and its record."""
         return plain_name(self.image)
 
     @property
@@ -57,10 +60,17 @@ class Sample:
 
     @property
     def has_mask(self) -> bool:
-        return self.labels is not None and self.labels.suffix.lower() not in VECTOR_SUFFIXES
+        return self.labels is not None and self.labels.suffix.lower() not in _SHAPE_SUFFIXES
+
+    @property
+    def has_shapes(self) -> bool:
+        """Whether its labels are a vector file."""
+        return self.labels is not None and not self.has_mask and not self.is_xbd
 
 
 def plain_name(path: Path) -> str:
+    if path.name.endswith("_damage.gpkg"):
+        return ResultFiles(path).name
     name, _, ending = path.stem.rpartition("_")
     return name if name and ending in ("classes", "lab", "label", "mask", "truth") else path.stem
 

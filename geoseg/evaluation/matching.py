@@ -17,7 +17,7 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Matches:
-    """`left_out` has the class maps with no truth, and the truth with no class map."""
+    """`maps` are class maps or records. `left_out` has those with no truth, and the truth with none."""
 
     maps: list[Path]
     samples: list[Sample]
@@ -43,15 +43,15 @@ def labelled_images(data: Path, table: Path | None, where: Where | None) -> list
 
 
 def match(prediction: Path, truth: Path, table: Path | None, where: Where | None) -> Matches:
-    for path in prediction, truth:
-        if not path.exists():
-            raise InputError(f"{path}: no such file or folder")
+    if not prediction.exists():
+        raise InputError(f"{prediction}: no such file or folder")
     maps = {plain_name(prediction): prediction}
     if prediction.is_dir():
-        maps = files_in(prediction, only="classes") or files_in(prediction)
+        records = {plain_name(path): path for path in sorted(prediction.glob("*_damage.gpkg"))}
+        maps = files_in(prediction, only="classes") or records or files_in(prediction)
     if not maps:
         raise InputError(f"{prediction}: holds neither class maps nor a model")
-    if not truth.is_dir():
+    if not truth.is_dir() or truth.suffix.lower() in VECTOR_SUFFIXES:
         found = [Sample(path, truth, paired=False) for path in maps.values()]
         samples = chosen(described(found, table or find_table(truth.parent)), where)
         return Matches([sample.image for sample in samples], samples, [])
@@ -67,9 +67,7 @@ def match(prediction: Path, truth: Path, table: Path | None, where: Where | None
     if prediction.is_dir():
         left_out += [s.labels for s in wanted if s.labels and s.split in splits and s.name not in maps]
     # A mask may lie on any grid, so long as it overlaps.
-    samples = [
-        replace(s, paired=bool(s.labels and s.labels.suffix.lower() in VECTOR_SUFFIXES)) for s in samples
-    ]
+    samples = [replace(sample, paired=not sample.has_mask) for sample in samples]
     return Matches([maps[sample.name] for sample in samples], samples, left_out)
 
 

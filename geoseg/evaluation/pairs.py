@@ -1,40 +1,84 @@
-"""A class map and its truth, ready to be read on the map's grid."""
+"""A prediction and its truth, ready to be read on the prediction's grid."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from geoseg.arrays import Array
+import numpy as np
+import shapely
+
+from geoseg.arrays import Array, Box
+from geoseg.buildings.description import ResultFiles
+from geoseg.buildings.record import Record
 from geoseg.data.labels import Labels, label_scheme, open_labels, with_masks_checked
 from geoseg.data.polygons import PolygonFiles, PolygonLabels
 from geoseg.data.samples import Sample
 from geoseg.errors import InputError
-from geoseg.rasters.grid import NOWHERE, Grid, usable_grid
-from geoseg.rasters.masks import are_black_and_white, open_mask, scheme_in
+from geoseg.evaluation.buildings import Outlines
+from geoseg.rasters.grid import NOWHERE, Grid, box_around
+from geoseg.rasters.masks import ClassRaster, are_black_and_white, open_class_map, scheme_in
 from geoseg.rasters.sources import RasterSource
-from geoseg.schemes import Scheme, SchemeLike, class_key, load_scheme
-from geoseg.vectors.files import VectorFile
+from geoseg.schemes import NODATA, Scheme, class_key, load_scheme
+from geoseg.vectors.files import VECTOR_SUFFIXES, VectorFile
+from geoseg.vectors.placement import burn
+
+# Copying a result may leave its class map this much newer than its record.
+_COPYING_SECONDS = 1
+_FOOTPRINTS_TRIED = 200
+
+
+@dataclass(frozen=True)
+class DrawnRecord:
+    """A record's buildings drawn over the `ground` of its class map, whose own buildings are left out."""
+
+    buildings: PolygonLabels
+    ground: ClassRaster | None
+
+    def read(self, box: Box) -> Array:
+        codes = self.buildings.read(box)
+        channels = self.buildings.channels(codes)
+        if self.ground:
+            cleared = np.arange(NODATA + 1, dtype=np.uint8)
+            cleared[self.ground.scheme.grade_channels] = self.buildings.background
+            ground = cleared[self.ground.read_channels(box)]
+            return np.where((codes > 0) & (ground != NODATA), channels, ground)
+        return channels
+
+    def channels(self, codes: Array) -> Array:
+        return codes
+
+
+@dataclass(frozen=True, eq=False)
+class Side:
+    """A prediction or its truth. `merge` leads from its own channels to those of the scheme that is scored.
+
+    Without `buildings` of its own, it has those that can be traced in its pixels.
+    """
+
+    pixels: Labels | DrawnRecord
+    merge: bytes
+    buildings: Outlines | None
+
+    def channels(self, codes: Array) -> Array:
+        return np.asarray(np.frombuffer(self.merge, np.uint8)[self.pixels.channels(codes)])
+
+    def outlines(self, grid: Grid, scheme: Scheme, min_area: float) -> Outlines:
+        if self.buildings is not None:
+            return self.buildings.merged(self.merge, scheme)
+        return Outlines.traced(lambda box: self.channels(self.pixels.read(box)), grid, scheme, min_area)
 
 
 @dataclass(frozen=True, eq=False)
 class Pair:
-    """The merge tables lead from each side's channels to those of the scheme that is scored."""
+    """`area` is the ground that was labelled, if the user has said."""
 
-    class_map: Path
+    prediction: Path
     sample: Sample
     grid: Grid
-    predicted: Labels
-    predicted_merge: bytes
-    truth: Labels
-    truth_merge: bytes
+    predicted: Side
+    truth: Side
     area: Array | None
-
-    @property
-    def is_labelled(self) -> bool:
-        """A file of polygons with none on this map does not show that it is empty, unless an area says so."""
-        if self.area is None or not isinstance(self.truth, PolygonLabels):
-            return self.truth.box != NOWHERE
-        return len(self.area) > 0
+    is_labelled: bool
 
 
 @dataclass(frozen=True)
@@ -48,41 +92,154 @@ class LabelOptions:
     area: VectorFile | None = None
     gsd: float | None = None
 
+
+@dataclass(frozen=True)
+class _Prediction:
+    """A class map, with the record that was delivered with it if there is one, or a record `as_it_stands`."""
+
+    path: Path
+    class_map: RasterSource | None
+    record: Record | None
+    as_it_stands: bool
+
     @classmethod
-    def of(cls, classes: SchemeLike | None, merge: SchemeLike | None) -> "LabelOptions":
-        return cls(load_scheme(classes) if classes else None, load_scheme(merge) if merge else None)
+    def at(cls, path: Path) -> "_Prediction":
+        if path.suffix.lower() in VECTOR_SUFFIXES:
+            record = Record.open(path)
+            location = record.class_map()
+            return cls(path, RasterSource(location) if location else None, record, True)
+        return cls(path, RasterSource(str(path)), _delivered_with(path), False)
+
+    def scheme(self) -> Scheme | None:
+        return self.record.scheme if self.record else scheme_in(RasterSource(str(self.path)))
+
+
+def _delivered_with(class_map: Path) -> Record | None:
+    files = ResultFiles.named(class_map.parent, class_map.stem.removesuffix("_classes"))
+    record = Record.find(files.record)
+    if not record or not record.description.model or not (own := record.class_map()):
+        return None
+    was_edited = class_map.stat().st_mtime > record.path.stat().st_mtime + _COPYING_SECONDS
+    return record if class_map.samefile(own) and not was_edited else None
 
 
 def open_pairs(
-    maps: Sequence[Path], samples: Sequence[Sample], reading: LabelOptions
+    paths: Sequence[Path], samples: Sequence[Sample], reading: LabelOptions
 ) -> tuple[list[Pair], Scheme]:
-    """Pair each class map with its sample's labels. Returns the scheme that they are compared in."""
-    files, stored = (
-        PolygonFiles(reading.truth, reading.class_field, reading.area),
-        [scheme_in(RasterSource(str(path))) for path in maps],
-    )
-    samples = with_masks_checked(samples)
-    black_and_white = are_black_and_white(RasterSource(str(path)) for path in maps)
-    truth = reading.classes or label_scheme(samples, stored[0], files)
-    scheme, pairs = reading.merge or truth, []
-    for path, sample, own in zip(maps, samples, stored, strict=True):
-        predicted = own or truth
-        if not reading.merge and set(map(class_key, predicted.names)) != set(map(class_key, truth.names)):
-            raise InputError(
-                f"{path}: its class scheme ({', '.join(predicted.names)}) differs from the truth's "
-                f"({', '.join(truth.names)}). To compare them in one that includes both, give --merge."
-            )
-        with RasterSource(str(path)).opened() as dataset:
-            if own is None and dataset.count > 1:
-                raise InputError(f"{path}: has {dataset.count} bands, and a class map has one")
-            grid = usable_grid(dataset, str(path), reading.gsd)
-        if grid.pixel_size_m() is None and sample.gsd:
-            grid = replace(grid, stated_pixel_m=(sample.gsd, sample.gsd))
-        labels = (
-            open_mask(RasterSource(str(path)), grid, grid, predicted, black_and_white=black_and_white),
-            open_labels(sample, grid, grid, truth, files),
-        )
+    """Pair each class map or record with its labels. Returns the scheme that they are compared in."""
+    files = PolygonFiles(reading.truth, reading.class_field, reading.area)
+    predictions, samples = list(map(_Prediction.at, paths)), with_masks_checked(samples)
+    mapped_as = predictions[0].scheme()
+    true_scheme = reading.classes or label_scheme(samples, mapped_as, files)
+    scheme = reading.merge or _common_scheme(paths[0], mapped_as or true_scheme, true_scheme)
+    black_and_white = are_black_and_white(each.class_map for each in predictions if each.class_map)
+    pairs = []
+    for prediction, sample in zip(predictions, samples, strict=True):
+        own_scheme = prediction.scheme() or true_scheme
+        class_map = None
+        if prediction.class_map:
+            class_map = open_class_map(prediction.class_map, own_scheme, reading.gsd, black_and_white)
+        grid = _grid_of(prediction, class_map, sample)
+        labels, true_buildings = _truth_on(grid, sample, true_scheme, files)
+        truth = Side(labels, true_scheme.merge_table(scheme), true_buildings)
+        pixels, buildings = _predicted_on(grid, prediction, class_map, truth, scheme)
         area = files.area_on(grid)
-        merges = predicted.merge_table(scheme), truth.merge_table(scheme)
-        pairs.append(Pair(path, sample, grid, labels[0], merges[0], labels[1], merges[1], area))
+        # A file of polygons with none on this map does not show that it is empty, unless an area says so.
+        is_labelled = labels.box != NOWHERE if area is None or sample.has_mask else len(area) > 0
+        predicted = Side(pixels, own_scheme.merge_table(scheme), buildings)
+        pairs.append(Pair(prediction.path, sample, grid, predicted, truth, area, is_labelled))
     return pairs, scheme
+
+
+def _common_scheme(path: Path, predicted: Scheme, truth: Scheme) -> Scheme:
+    """Truth in its maker's own words is compared as building or not, and damaged or not if both sides say."""
+    if set(map(class_key, predicted.names)) == set(map(class_key, truth.names)):
+        return truth
+    grades = [*predicted.grades, *truth.grades]
+    is_plain = truth.background is not None and len(truth.grades) == len(truth.classes) - 1
+    if truth.name != "custom" or not is_plain or not predicted.grades:
+        raise InputError(
+            f"{path}: its class scheme ({', '.join(predicted.names)}) differs from the truth's "
+            f"({', '.join(truth.names)}). To compare them in one that includes both, give --merge."
+        )
+    knows_damage = all(grade.damaged is not None for grade in grades)
+    plain = load_scheme("background,undamaged,damaged" if knows_damage else "background,building")
+    includes: list[list[str]] = [[] for _ in plain.classes]
+    for entry in *predicted.classes, *truth.classes:
+        channel = 2 if knows_damage and entry.damaged else int(entry.building)
+        includes[channel].append(entry.name)
+    classes = (
+        replace(entry, includes=tuple(own)) for entry, own in zip(plain.classes, includes, strict=True)
+    )
+    return replace(plain, classes=tuple(classes))
+
+
+def _grid_of(prediction: _Prediction, class_map: ClassRaster | None, sample: Sample) -> Grid:
+    if class_map is None:
+        assert prediction.record is not None
+        return prediction.record.grid
+    grid, record = class_map.grid, prediction.record
+    gsd = sample.gsd or (record.description.input_gsd if record else None)
+    return replace(grid, stated_pixel_m=(gsd, gsd)) if gsd and grid.pixel_size_m() is None else grid
+
+
+def _truth_on(
+    grid: Grid, sample: Sample, scheme: Scheme, files: PolygonFiles
+) -> tuple[Labels, Outlines | None]:
+    if sample.labels and sample.has_shapes and files.has_points(sample.labels):
+        points = Outlines.of(*files.shapes_on(sample.labels, grid, scheme))
+        reach = box_around(points.centres, grid.box, 1)
+        pixels = PolygonLabels.of(points.ground(), points.channels, scheme, reach)
+        return replace(pixels, undrawn=NODATA), points
+    labels = open_labels(sample, grid, grid, scheme, files)
+    if not isinstance(labels, PolygonLabels):
+        return labels, None
+    parts, owners = shapely.get_parts(
+        labels.polygons, return_index=True
+    )  # a dissolved layer is many buildings
+    return labels, Outlines.of(parts, labels.polygon_channels[owners])
+
+
+def _predicted_on(
+    grid: Grid, prediction: _Prediction, class_map: ClassRaster | None, truth: Side, scheme: Scheme
+) -> tuple[Labels | DrawnRecord, Outlines | None]:
+    record = prediction.record
+    if record is None:
+        assert class_map is not None
+        return class_map, None
+
+    def outlines(on_roofs: bool) -> Array:
+        shapes = np.concatenate([np.empty(0, object), *record.outlines(on_roofs=on_roofs)])
+        return np.asarray(
+            shapely.transform(
+                shapes, lambda xy: grid.to_pixel_coordinates(record.grid.to_crs_coordinates(xy))
+            )
+        )
+
+    rows, shapes = record.buildings(), outlines(on_roofs=False)
+    grades = rows.grades if prediction.as_it_stands else rows.model_grades
+    channels = np.where(rows.has_imagery, record.scheme.background or 0, NODATA).astype(np.uint8)
+    graded = grades >= 0
+    channels[graded] = np.array(record.scheme.grade_channels)[grades[graded]]
+    buildings = Outlines.of(shapes, channels)
+    if record.has_footprints:
+        # Truth may be drawn on the imagery's roofs, or be the same footprints with a grade each.
+        placings = shapes, outlines(on_roofs=True)
+        shapes = max(placings, key=lambda placed: _pixels_on_buildings(placed[graded], truth, grid, scheme))
+        buildings = replace(buildings, shapes=shapes)
+    buildings = buildings.take(graded)
+    if class_map and not prediction.as_it_stands:
+        return class_map, buildings
+    drawn = graded | ~rows.has_imagery if class_map is None else graded
+    labels = PolygonLabels.of(shapes[drawn], channels[drawn], record.scheme, grid.box)
+    return DrawnRecord(labels, class_map), buildings
+
+
+def _pixels_on_buildings(shapes: Array, truth: Side, grid: Grid, scheme: Scheme) -> int:
+    """How much of an even sample of the shapes lies on true buildings."""
+    total = 0
+    for shape in shapes[:: len(shapes) // _FOOTPRINTS_TRIED + 1]:
+        if (box := box_around(shapely.get_coordinates(shape), grid.box)) != NOWHERE:
+            under = truth.channels(truth.pixels.read(box))[burn(np.array([shape]), box) > 0]
+            total += int(np.isin(under, scheme.grade_channels).sum())
+    return total

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from geoseg.arrays import Array
+from geoseg.evaluation.buildings import COLUMNS
 from geoseg.evaluation.confusion import Confusion
 from geoseg.evaluation.intervals import MIN_BLOCKS, Bootstrap, Interval, Ratios, effective_blocks, intervals
 from geoseg.evaluation.tally import Tally
@@ -19,7 +20,10 @@ ByClass = dict[str, float | None]
 
 @dataclass(frozen=True)
 class BuildingErrors:
-    """`damaged` buildings are truly so, and `flagged` ones are mapped as damaged."""
+    """`damaged` buildings are truly so, and `flagged` ones are mapped as damaged.
+
+    Damaged ones with `no_imagery`, and flagged ones of which the truth says nothing, are in no other count.
+    """
 
     damaged: int
     missed: int
@@ -28,6 +32,8 @@ class BuildingErrors:
     count_error: int
     missed_share: float | None
     missed_share_interval: Interval | None
+    no_imagery: int
+    flagged_unchecked: int
 
 
 @dataclass(frozen=True)
@@ -40,6 +46,7 @@ class Scores:
     too_little_data: bool
     miou: float | None
     miou_interval: Interval | None
+    ranking_miou: float | None
     class_std: float | None
     worst_class: float | None
     worst_class_name: str | None
@@ -54,6 +61,12 @@ class Scores:
     f1: ByClass
     confusion: list[list[int]]
     buildings: BuildingErrors | None
+
+    @property
+    def was_checked(self) -> bool:
+        """Whether there is anything to say of the region."""
+        errors = self.buildings
+        return bool(self.pixels or (errors and (errors.damaged or errors.flagged or errors.no_imagery)))
 
 
 class Region(NamedTuple):
@@ -107,6 +120,7 @@ class Scorer:
             too_little_data=not enough,
             miou=confusion.miou(),
             miou_interval=spans[-1],
+            ranking_miou=self._ranking_miou(confusion),
             class_std=float(np.std(values)) if values else None,
             worst_class=values[0] if values else None,
             worst_class_name=ranked[0][1] if values else None,
@@ -127,17 +141,27 @@ class Scorer:
         )
         return Region(scores, ratios, missed)
 
+    def _ranking_miou(self, confusion: Confusion) -> float | None:
+        """Over the classes of which the truth has more than a speck, unless that is only background."""
+        present = np.flatnonzero(confusion.counts.sum(axis=1) >= self._tally.speck_pixels).tolist()
+        if set(present) <= {self._tally.scheme.background}:
+            return None
+        return statistics.fmean(confusion.iou([channel]) or 0 for channel in present)
+
     def _buildings(self, rows: Array, cells: Array) -> tuple[BuildingErrors, Ratios]:
-        damaged, missed, flagged, wrong = rows.sum(axis=0).tolist()
-        ratios = self._bootstrap.ratios(cells, rows[:, [1]], rows[:, [0]])
+        columns = dict(zip(COLUMNS, rows.T, strict=True))
+        counts = {name: int(column.sum()) for name, column in columns.items()}
+        damaged, missed = counts["damaged"], counts["missed"]
+        ratios = self._bootstrap.ratios(cells, columns["missed"][:, None], columns["damaged"][:, None])
         # Where all or none were missed, every replicate agrees, and the interval would have no width.
-        span = (
-            intervals((np.ones(1), ratios))[0]
-            if ratios.blocks[0] >= MIN_BLOCKS and 0 < missed < damaged
-            else None
+        has_interval = ratios.blocks[0] >= MIN_BLOCKS and 0 < missed < damaged
+        errors = BuildingErrors(
+            **counts,
+            count_error=counts["flagged"] - damaged,
+            missed_share=missed / damaged if damaged else None,
+            missed_share_interval=intervals((np.ones(1), ratios))[0] if has_interval else None,
         )
-        share = missed / damaged if damaged else None
-        return BuildingErrors(damaged, missed, flagged, wrong, flagged - damaged, share, span), ratios
+        return errors, ratios
 
 
 def mean_over(*ratios: Ratios) -> Array:

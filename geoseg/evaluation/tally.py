@@ -1,24 +1,27 @@
-"""One streaming pass over class maps and their truth, which leaves only counts."""
+"""Streaming over predictions and their truth, which leaves only counts."""
 
 import math
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import chain
 
 import numpy as np
+import shapely
 from scipy.sparse import csr_array
 
+from geoseg import defaults
 from geoseg.arrays import Array, Box
-from geoseg.evaluation.counting import StripCounts, Unit, count_strip
-from geoseg.evaluation.objects import COLUMNS, Fragments, building_errors
+from geoseg.evaluation.buildings import COLUMNS, Outlines, building_errors
 from geoseg.evaluation.pairs import Pair
+from geoseg.evaluation.strips import StripCounter, StripCounts, Unit, cells_at
 from geoseg.inference.dask_cluster import Cluster
 from geoseg.rasters.grid import Grid
 from geoseg.schemes import Scheme
 from geoseg.threads import in_order
+from geoseg.zones.membership import holders
 from geoseg.zones.zoning import Zoning
 
 _STRIP_ROWS, _STRIP_PIXELS = 512, 2**22
@@ -27,17 +30,27 @@ _MAX_THREADS, _STRIPS_PER_TASK = 4, 16
 
 @dataclass(frozen=True)
 class Tally:
-    """A row per unit: its confusion counts, flattened and with nodata as a last class, and its buildings."""
+    """A row per unit: its confusion counts, flattened and with nodata as a last class, and its buildings.
+
+    `speck_pixels` is the area of the smallest building, under which a class is only a speck.
+    """
 
     scheme: Scheme
     units: list[Unit]
     pixels: csr_array
     buildings: Array | None
     cells: list[Grid]
+    speck_pixels: float
 
     @cached_property
     def unit_cells(self) -> Array:
         return np.array([cell for _, cell in self.units])
+
+    @cached_property
+    def compared(self) -> Array:
+        """Each unit's pixels that have a class on both sides."""
+        is_class = np.arange(len(self.scheme.classes) + 1) < len(self.scheme.classes)
+        return np.asarray(self.pixels @ np.outer(is_class, is_class).ravel().astype(int))
 
     def units_in(self, features: Sequence[int]) -> Array:
         """Each once, however many of the features it lies in."""
@@ -64,57 +77,103 @@ def tally(
     zoning: Zoning,
     scheme: Scheme,
     min_area: float | None,
-    advance: Callable[[], None],
+    advance: Callable[[int], None],
     cluster: Cluster | None = None,
 ) -> Tally:
-    """With `min_area` None, buildings are not counted."""
-    units: list[Unit] = []
-    pixels, buildings, first_cell = [], [], 0
+    """`advance` gets the strips just counted. With `min_area` None, a record keeps every building."""
+    units: dict[Unit, int] = {}
+    pixels, errors, homes, first_cell = [], [], [], 0
+
+    def numbers_of(own: Sequence[Unit]) -> Array:
+        return np.array([units.setdefault((held, first_cell + cell), len(units)) for held, cell in own], int)
+
+    smallest = defaults.MIN_AREA_M2 if min_area is None else min_area
     for number, (pair, own_cells) in enumerate(zip(pairs, cells, strict=True)):
-        min_pixels = None if min_area is None else min_area / math.prod(pair.grid.pixel_size_m() or [1])
-        features = zoning.features_on(pair.grid, number)
-        own: dict[Unit, int] = {}
-        fragments: list[Fragments] = []
-        count = partial(
-            count_strip, pair, cells=own_cells, features=features, scheme=scheme, min_pixels=min_pixels
+        advance(0)
+        true, flagged = _buildings_of(pair, scheme, smallest, min_area or 0)
+        counter = StripCounter(
+            grid=pair.grid,
+            cells=own_cells,
+            classes=len(scheme.classes),
+            truth=replace(pair.truth, buildings=None),
+            predicted=replace(pair.predicted, buildings=None),
+            area=pair.area,
+            features=zoning.features_on(pair.grid, number),
+            damaged=shapely.STRtree(np.where(true.damaged(scheme), true.ground(), np.array(None))),
+            flagged=shapely.STRtree(flagged.shapes),
         )
-        for strip in _counted(count, strips_of(pair.grid), cluster):
-            numbers = np.array([own.setdefault(unit, len(own)) for unit in strip.units])
-            strip.pixels[:, 0] = len(units) + numbers[strip.pixels[:, 0]]
+        unseen, unlabelled = np.zeros(len(true.shapes)), np.zeros(len(flagged.shapes))
+        for strip in _counted(counter, strips_of(pair.grid), cluster):
+            strip.pixels[:, 0] = numbers_of(strip.units)[strip.pixels[:, 0]]
             pixels.append(strip.pixels)
-            if strip.fragments:
-                for pieces in strip.fragments.truth, strip.fragments.predicted:
-                    pieces.parts[:, 1] = numbers[pieces.parts[:, 1]]
-                fragments.append(strip.fragments)
-            advance()
-        if fragments and min_pixels is not None:
-            places = {members: place for place, members in enumerate(sorted({members for members, _ in own}))}
-            unit_places = np.array([places[members] for members, _ in own])
-            buildings.append(building_errors(fragments, unit_places, pair.grid.width, scheme, min_pixels))
-        units += [(members, first_cell + cell) for members, cell in own]
+            np.add.at(unseen, *strip.unseen)
+            np.add.at(unlabelled, *strip.unlabelled)
+            advance(1)
+        # One that straddles two maps counts on the map that holds its centre.
+        on_map = ((true.centres >= 0) & (true.centres < (pair.grid.width, pair.grid.height))).all(axis=1)
+        centres, rows = building_errors(
+            true,
+            flagged,
+            counted=on_map & true.at_least(smallest, pair.grid),
+            imaged=2 * unseen <= shapely.area(true.ground()),
+            labelled=2 * unlabelled <= shapely.area(flagged.shapes),
+            area=pair.area,
+            scheme=scheme,
+        )
+        errors.append(rows)
+        homes.append(numbers_of(_units_at(centres, counter)))
         first_cell += own_cells.height * own_cells.width
     side = len(scheme.classes) + 1
-    rows, truth, predicted, counts = np.concatenate(pixels).T
-    matrix = csr_array((counts, (rows, truth * side + predicted)), shape=(len(units), side**2))
+    in_units, truth, predicted, counts = np.concatenate(pixels).T
+    buildings = np.zeros((len(units), len(COLUMNS)), int)
+    np.add.at(buildings, np.concatenate(homes), np.concatenate(errors))
     return Tally(
-        scheme,
-        units,
-        matrix,
-        np.concatenate(buildings).reshape(-1, len(COLUMNS)) if buildings else None,
-        cells,
+        scheme=scheme,
+        units=list(units),
+        pixels=csr_array((counts, (in_units, truth * side + predicted)), shape=(len(units), side**2)),
+        buildings=buildings if _tells_damage(scheme) else None,
+        cells=cells,
+        speck_pixels=max(1, smallest / math.prod(pairs[0].grid.pixel_size_m() or [1])),
     )
 
 
-def _counted(
-    count: Callable[[Box], StripCounts], strips: list[Box], cluster: Cluster | None
-) -> Iterator[StripCounts]:
+def _tells_damage(scheme: Scheme) -> bool:
+    return any(grade.damaged for grade in scheme.grades)
+
+
+def _buildings_of(
+    pair: Pair, scheme: Scheme, smallest_traced: float, smallest_delivered: float
+) -> tuple[Outlines, Outlines]:
+    """The true buildings, and those mapped as damaged."""
+    if not _tells_damage(scheme):
+        nothing = Outlines.of(np.empty(0, object), np.empty(0, int))
+        return nothing, nothing
+    mapped = pair.predicted.outlines(pair.grid, scheme, smallest_traced)
+    flagged = mapped.damaged(scheme)
+    if pair.predicted.buildings is not None:
+        flagged &= mapped.at_least(smallest_delivered, pair.grid)
+    return pair.truth.outlines(pair.grid, scheme, smallest_traced), mapped.take(flagged)
+
+
+def _units_at(centres: Array, counter: StripCounter) -> list[Unit]:
+    grid, (shapes, numbers) = counter.grid, counter.features
+    centres = centres.clip(0.5, (grid.width - 0.5, grid.height - 0.5))
+    features: list[list[int]] = [[] for _ in centres]
+    buildings, found = holders(centres, shapes)
+    for building, feature in zip(buildings.tolist(), numbers[found].tolist(), strict=True):
+        features[building].append(feature)
+    columns, rows = centres.astype(int).T
+    cells = cells_at(rows, columns, grid, counter.cells).tolist()
+    return [(tuple(sorted(own)), cell) for own, cell in zip(features, cells, strict=True)]
+
+
+def _counted(counter: StripCounter, strips: list[Box], cluster: Cluster | None) -> Iterator[StripCounts]:
     if cluster is None:
-        return in_order(
-            (partial(count, box) for box in strips), min(_MAX_THREADS, os.cpu_count() or 1), ahead=2
-        )
+        threads = min(_MAX_THREADS, os.cpu_count() or 1)
+        return in_order((partial(counter.count, box) for box in strips), threads, ahead=2)
     batches = (strips[start : start + _STRIPS_PER_TASK] for start in range(0, len(strips), _STRIPS_PER_TASK))
-    return chain.from_iterable(cluster.in_order(_count_all, count, batches))
+    return chain.from_iterable(cluster.in_order(_count_all, counter, batches))
 
 
-def _count_all(count: Callable[[Box], StripCounts], strips: list[Box]) -> list[StripCounts]:
-    return list(map(count, strips))
+def _count_all(counter: StripCounter, strips: list[Box]) -> list[StripCounts]:
+    return list(map(counter.count, strips))

@@ -221,7 +221,3 @@ def _read_nearest(dataset: Dataset, grid: Grid, box: Box, masks: bool = False) -
     window = (rows[0], rows[-1] + 1), (columns[0], columns[-1] + 1)
     values: Array = (dataset.read_masks if masks else dataset.read)(window=window)
     return values if values.shape[1:] == box.shape else values[:, rows - rows[0]][:, :, columns - columns[0]]
-
-
-MaskLabels = ClassRaster
-mask_labels = open_mask

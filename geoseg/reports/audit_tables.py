@@ -8,28 +8,36 @@ from pathlib import Path
 from typing import Any
 
 from geoseg.evaluation.audit import Audit
+from geoseg.evaluation.buildings import COLUMNS
 from geoseg.evaluation.scores import Scores
 from geoseg.reports.exports import write_csv
-from geoseg.reports.styles import UNKNOWN, Rule, rule_style
+from geoseg.reports.styles import Rule, rule_style
 from geoseg.vectors.writing import write_default_styles
 from geoseg.zones.counts import write_zones
 from geoseg.zones.zoning import Zoning
 
 # From viridis, which reads in order under any colour vision. Dark is bad.
 COLOURS = ("#440154", "#3b528b", "#21918c", "#5ec962", "#fde725")
+NOTHING = "#c8c8c8"
 _STEPS = (0.01, 0.02, 0.05, 0.1, 0.2)
 
 
 @dataclass(frozen=True)
 class Scale:
-    """Round breaks between the colours, shared by all the predictions of an audit."""
+    """The colours of a figure, each between two `breaks`."""
 
-    breaks: list[float]
+    breaks: Sequence[float]
+    colours: Sequence[str] = COLOURS
+    form: str = ".2f"
 
     @classmethod
     def of(cls, audits: Iterable[Audit]) -> "Scale":
+        """For the zones' scores: round breaks, shared by all the predictions."""
         values = [
-            zone.miou for audit in audits for zone in audit.zones.values() if zone.miou is not None
+            zone.ranking_miou
+            for audit in audits
+            for zone in audit.zones.values()
+            if zone.ranking_miou is not None
         ] or [0, 1]
         for step in _STEPS:
             low = min(math.floor(min(values) / step) * step, 1 - len(COLOURS) * step)
@@ -37,28 +45,36 @@ class Scale:
                 break
         return cls([round(low + index * step, 2) for index in range(len(COLOURS) + 1)])
 
-    def colour(self, miou: float | None) -> str:
-        return UNKNOWN if miou is None else COLOURS[bisect_right(self.breaks[1:-1], miou)]
+    def colour(self, value: float | None) -> str:
+        return NOTHING if value is None else self.colours[bisect_right(self.breaks[1:-1], value)]
 
     @property
     def legend(self) -> list[tuple[str, str]]:
         return [
-            (f"{self.breaks[n]:.2f} to {self.breaks[n + 1]:.2f}", colour) for n, colour in enumerate(COLOURS)
+            (f"{self.breaks[n]:{self.form}} to {self.breaks[n + 1]:{self.form}}", colour)
+            for n, colour in enumerate(self.colours)
         ]
 
     def qgis_style(self) -> str:
         edges = [-1, *self.breaks[1:-1], 2]
         rules = [
-            Rule(f"mIoU {label}", f'"miou" >= {edges[n]} AND "miou" < {edges[n + 1]}', colour)
+            Rule(
+                f"Score {label}", f'"ranking_miou" >= {edges[n]} AND "ranking_miou" < {edges[n + 1]}', colour
+            )
             for n, (label, colour) in enumerate(self.legend)
         ]
-        rules.append(Rule("No labelled ground", '"miou" IS NULL', UNKNOWN, "no", UNKNOWN))
-        weak = '"too_little_data" AND "pixels" > 0'
+        rules.append(Rule("Nothing to score", '"ranking_miou" IS NULL', NOTHING))
+        weak = '"too_little_data" AND "ranking_miou" IS NOT NULL'
         return rule_style([*rules, Rule("Too little labelled ground", weak, "#ffffff", "b_diagonal")], 0.85)
 
 
+# ColorBrewer's Oranges.
+MISSED_SCALE = Scale(
+    (0, 0.1, 0.25, 0.5, 0.75, 1), ("#feedde", "#fdbe85", "#fd8d3c", "#e6550d", "#a63603"), ".0%"
+)
+
 _TYPES = dict.fromkeys(["group", "prediction", "worst_class_name"], "str") | {"too_little_data": "bool"}
-_TYPES |= dict.fromkeys(["pixels", "damaged", "missed", "flagged", "flagged_wrongly", "count_error"], "int")
+_TYPES |= dict.fromkeys(["pixels", "count_error", *COLUMNS], "int")
 
 
 def flat(scores: Scores) -> dict[str, Any]:
@@ -86,18 +102,20 @@ def flat(scores: Scores) -> dict[str, Any]:
     return row
 
 
+def audit_rows(audits: Sequence[Audit]) -> list[dict[str, Any]]:
+    """A row per prediction and region."""
+    rows = []
+    for audit in audits:
+        levels = {"overall": {"overall": audit.overall}, "group": audit.groups, "zone": audit.zones}
+        for level, regions in levels.items():
+            for name, scores in regions.items():
+                rows.append({"prediction": audit.prediction, "level": level, "name": name, **flat(scores)})
+    return rows
+
+
 def write_audit_csv(path: Path, audits: Sequence[Audit]) -> None:
-    rows = [
-        [audit.prediction, level, name, *flat(scores).values()]
-        for audit in audits
-        for level, regions in {
-            "overall": {"overall": audit.overall},
-            "group": audit.groups,
-            "zone": audit.zones,
-        }.items()
-        for name, scores in regions.items()
-    ]
-    write_csv(path, ["prediction", "level", "name", *flat(audits[0].overall)], rows)
+    rows = audit_rows(audits)
+    write_csv(path, rows[0].keys(), (row.values() for row in rows))
 
 
 def write_audit_layers(path: Path, audits: Sequence[Audit], zones: Zoning) -> None:

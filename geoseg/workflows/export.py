@@ -13,7 +13,7 @@ from geoseg.models.loading import ModelOptions, Normalisation, load_model
 from geoseg.models.model import GRAPH_INPUTS, GRAPH_OUTPUTS
 from geoseg.rasters.sources import PathLike
 from geoseg.schemes import SchemeLike
-from geoseg.staging import check_outputs, file_ids, staged
+from geoseg.staging import check_outputs, drafting, file_ids
 
 
 def export(
@@ -53,6 +53,6 @@ def export(
     if loaded.takes_before:  # the other tools give it one image
         proto = onnx.utils.Extractor(proto).extract_model([GRAPH_INPUTS[0]], [GRAPH_OUTPUTS[0]])
     to_deepness(proto, loaded, softmax=not logits)
-    with staged([path], overwrite) as (draft,):
-        draft.write_bytes(proto.SerializeToString())
+    with drafting(path, [path], overwrite) as drafts:
+        (drafts / path.name).write_bytes(proto.SerializeToString())
     return path

@@ -1,58 +1,84 @@
-"""Running a model over a data set's images, for an audit."""
+"""Running a model over a data set's images: for an audit, or for buildings that points can grade."""
 
-from collections import defaultdict
+import logging
+from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from geoseg.buildings.description import ResultFiles
+from geoseg.data.polygons import holds_points
 from geoseg.data.samples import Sample
+from geoseg.errors import InputError
 from geoseg.inference.dask_cluster import connected
 from geoseg.rasters.grid import Grid
-from geoseg.rasters.sources import PathLike, RasterSource
+from geoseg.rasters.sources import RasterSource
 from geoseg.staging import drafting
-from geoseg.workflows.mapping import MapOptions, choose_executor, plan_maps, write_map
+from geoseg.vectors.files import VectorFile, VectorLike
+from geoseg.workflows.mapping import MapOptions, PlannedMap, choose_executor, plan_maps, write_map
 from geoseg.workflows.progress import ProgressCallback, reporter
+
+logger = logging.getLogger(__name__)
 
 
 def map_samples(
-    model: PathLike,
+    samples: Sequence[Sample], folder: Path, options: MapOptions, progress: ProgressCallback | None
+) -> list[ResultFiles]:
+    """Each sample's class map and record, and no report. Images that share a name go below `folder`."""
+    planned = [_plan(sample, options) for sample in samples]
+    done, total = 0, sum(each.job.plan.window_count for each in planned)
+    namesakes: Counter[str] = Counter()
+    results = []
+    with connected(options.scheduler) as cluster:
+        executor = choose_executor(planned, options, cluster)
+        for each in planned:
+            name = each.source.stem
+
+            def show(windows: int, _stage: str, name: str = name, earlier: int = done) -> None:
+                reporter(progress)(name, earlier + windows, total)
+
+            namesakes[name.casefold()] += 1
+            copy = namesakes[name.casefold()]
+            files = ResultFiles.named(folder if copy == 1 else folder / str(copy), name)
+            with drafting(files.record, [files.class_map, files.record], True) as scratch:
+                drafts = files.moved_to(scratch)
+                write_map(each, executor, options, drafts, files.record.parent, scratch / "blocks", show)
+            results.append(files)
+            done += each.job.plan.window_count
+    return results
+
+
+def _plan(sample: Sample, options: MapOptions) -> PlannedMap:
+    source = RasterSource(str(sample.image))
+    with source.opened() as dataset:
+        stated = None if Grid.of(dataset).pixel_size_m() else sample.gsd
+    planned, failures = plan_maps([source], replace(options, gsd=options.gsd or stated))
+    if failures:
+        raise failures[0][1]
+    return planned[0]
+
+
+def with_outlines(
     samples: Sequence[Sample],
+    labels: VectorLike | None,
+    footprints: VectorLike | None,
     folder: Path,
-    gsd: float | None,
+    options: MapOptions,
     progress: ProgressCallback | None,
-    **running: Any,
-) -> list[Path]:
-    """Each sample's class map, with its record beside it. Images that share a name go below `folder`."""
-    batches: dict[tuple[float | None, int], list[Path]] = defaultdict(list)
-    namesakes: dict[str, int] = {}
-    for sample in samples:
-        with RasterSource(str(sample.image)).opened() as dataset:
-            stated = None if Grid.of(dataset).pixel_size_m() else sample.gsd
-        name = sample.image.stem.casefold()
-        namesakes[name] = namesakes.get(name, 0) + 1
-        batches[gsd or stated, namesakes[name]].append(sample.image)
-    maps: dict[Path, Path] = {}
-    for (scale, copy), images in batches.items():
-        output = folder if copy == 1 else folder / str(copy)
-        options = MapOptions(model=model, gsd=scale, **running)
-        planned, failures = plan_maps([RasterSource(str(image)) for image in images], options)
-        if failures:
-            raise failures[0][1]
-        with connected(options.scheduler) as cluster:
-            executor = choose_executor(planned, options, cluster)
-            for done, (image, each) in enumerate(zip(images, planned, strict=True), 1):
-                files = ResultFiles.named(output, image.stem)
-                with drafting(files.record, [files.class_map, files.record], True) as scratch:
-                    write_map(
-                        each,
-                        executor,
-                        options,
-                        files.moved_to(scratch),
-                        output,
-                        scratch / "blocks",
-                        lambda *_: None,
-                    )
-                reporter(progress)(image.stem, done, len(images))
-                maps[image] = files.class_map
-    return [maps[sample.image] for sample in samples]
+) -> list[Sample]:
+    """Samples whose labels are points get `footprints` to grade, or else the buildings that a model finds."""
+    reading = VectorFile.of("" if labels is None else labels, "labels")
+    files = {sample.labels for sample in samples if sample.has_shapes}
+    of_points = {path for path in files if path and holds_points(replace(reading, path=path))}
+    pointed = [sample for sample in samples if sample.labels in of_points]
+    if footprints is not None and not pointed:
+        raise InputError("--footprints are for labels that are points to grade, and these labels are not")
+    if not pointed:
+        return list(samples)
+    if footprints is None:
+        logger.info("The labels are points, so they grade the buildings that %s finds.", options.model)
+        found = [VectorFile(each.record) for each in map_samples(pointed, folder, options, progress)]
+    else:
+        found = [VectorFile.of(footprints, "footprints")] * len(pointed)
+    outlines = {sample.image: own for sample, own in zip(pointed, found, strict=True)}
+    return [replace(sample, outlines=outlines.get(sample.image)) for sample in samples]

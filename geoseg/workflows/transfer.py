@@ -12,16 +12,17 @@ from geoseg.data.layouts import find_samples
 from geoseg.data.samples import Sample, Where, chosen
 from geoseg.errors import InputError
 from geoseg.evaluation.matching import Matches
-from geoseg.evaluation.pairs import LabelOptions
 from geoseg.models.folder import DESCRIPTION_FILE
 from geoseg.rasters.sources import PathLike, gdal_session
-from geoseg.staging import staged
+from geoseg.staging import drafting
 from geoseg.training.corpus import TrainingData
 from geoseg.training.fitting import Hardware
 from geoseg.training.recipes import Recipe, load_recipe
 from geoseg.training.trainer import run_training
 from geoseg.training.transfer_tasks import Setting, settings_for
-from geoseg.workflows.evaluate import Evaluation, audit_files, write_audit
+from geoseg.vectors.files import VectorFile
+from geoseg.workflows.evaluate import AuditFiles, AuditOptions, Evaluation, write_audit
+from geoseg.workflows.mapping import MapOptions
 from geoseg.workflows.progress import Progress, ProgressCallback, reporter
 from geoseg.workflows.sample_maps import map_samples
 
@@ -100,16 +101,15 @@ def _run_setting(
                 TrainingData(data, setting.source, target), folder / name, own, hardware, True, reporter(show)
             )
         if name != "start":
-            maps = map_samples(
-                folder / name, setting.target, folder / "maps" / name, None, show, device=hardware.device
-            )
-            matches[name] = Matches(maps, setting.target, [])
-    reading = LabelOptions.of(recipe.classes, recipe.merge)
-    outputs = audit_files(folder, folder.name, False)
-    with gdal_session(), staged(outputs, True) as drafts:
-        return write_audit(
-            matches, data, recipe.group_by, reading, outputs, drafts, defaults.MIN_AREA_M2, None, progress
-        )
+            mapping = MapOptions(model=folder / name, device=hardware.device)
+            mapped = map_samples(setting.target, folder / "maps" / name, mapping, show)
+            matches[name] = Matches([files.class_map for files in mapped], setting.target, [])
+    options = AuditOptions(
+        classes=recipe.classes, merge=recipe.merge, group_by=recipe.group_by, progress=progress
+    )
+    files = AuditFiles(folder, folder.name, has_zones=False)
+    with gdal_session(), drafting(files.path("json"), files.written, True) as drafts:
+        return write_audit(matches, options.reading(VectorFile.of(data, "truth")), options, files, drafts)
 
 
 def _claim(folder: Path, setting: Setting, recipe: Recipe, runs: Sequence[str], overwrite: bool) -> None:
@@ -122,7 +122,7 @@ def _claim(folder: Path, setting: Setting, recipe: Recipe, runs: Sequence[str], 
         raise InputError(
             f"{folder}: holds models from other data or settings. Give --overwrite, or another -o."
         )
-    with staged([path], True) as (draft,):
+    with drafting(path, [path], True) as drafts:
         for description in finished if overwrite else ():
             description.unlink()
-        draft.write_text(plan, encoding="utf-8")
+        (drafts / path.name).write_text(plan, encoding="utf-8")

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
+import geopandas
 import numpy as np
 import pytest
 import rasterio
@@ -14,7 +15,9 @@ from geoseg.data.polygons import PolygonFiles
 from geoseg.rasters.grid import Grid
 from geoseg.schemes import load_scheme
 from geoseg.vectors.files import VectorFile
-from tests.helpers import XBD, painted, village, village_houses, write_raster, write_village
+from geoseg.workflows.mapping import MapOptions
+from geoseg.workflows.sample_maps import with_outlines
+from tests.helpers import UTM, XBD, painted, utm, village, village_houses, write_raster, write_village
 from tests.training_data import write_polygons
 
 HOUSES = village_houses()[:3]
@@ -117,3 +120,17 @@ def test_only_the_reviewed_buildings_of_a_record_are_labels(name):
     assert found[10, [10, 30, 40, 70, 150]].tolist() == [4, 0, 255, 255, 255]
     with pytest.raises(InputError, match="no building is marked reviewed"):
         read("village.tif", write_polygons(f"b{name}", HOUSES, reviewed=[False] * 3, **fields))
+
+
+@pytest.mark.parametrize("has_footprints", [True, False])
+def test_points_grade_the_footprints_or_the_buildings_that_a_model_finds(colour_model, has_footprints):
+    points = geopandas.points_from_xy(*utm() @ (np.array([10, 40, 41, 180]), np.array([10, 10, 11, 27])))
+    grades = ["minor-damage", "no-damage", "major-damage", "destroyed"]
+    geopandas.GeoDataFrame({"damage": grades}, geometry=points, crs=UTM).to_file("points.gpkg")
+    footprints = write_polygons("footprints.gpkg", HOUSES) if has_footprints else None
+    samples = find_samples(write_village(), Path("points.gpkg"))
+    (sample,) = with_outlines(
+        samples, "points.gpkg", footprints, Path("work"), MapOptions(model=colour_model), None
+    )
+    (found,) = read("village.tif", Path("points.gpkg"), outlines=sample.outlines)[1]
+    assert found[10, [10, 30, 40, 70, 150]].tolist() == [2, 0, 3, 255, 255]

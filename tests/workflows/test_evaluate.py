@@ -58,6 +58,93 @@ def test_a_gap_uses_only_the_classes_that_both_groups_have():
     assert result.fairness.classes == ["background", "no-damage", "destroyed"]
     assert result.fairness.gap < 0.001
     assert "no clear gap" in result.finding
+    # The table shows the figures that the finding compares.
+    assert (result.group_score("e"), result.group_score("w")) == pytest.approx(
+        (result.fairness.worst_miou, 1)
+    )
+
+
+def test_neither_empty_ground_nor_a_stray_pixel_ranks_a_zone():
+    truth = TOWN.copy()
+    truth[:, 400:] = 0
+    predicted = truth.copy()
+    predicted[0, 0] = predicted[0, 599] = 3
+    predicted[:300:4, 200:400] = 0
+    thirds = [shapely.box(left, 0, left + 200, 600) for left in (0, 200, 400)]
+    result = evaluated(predicted, truth, zones=write_zones(thirds, name=["stray", "poor", "empty"]))
+    assert result.zones["stray"].miou < result.zones["poor"].miou
+    assert [name for name, _ in result.worst_zones(by_buildings=False)] == ["poor", "stray", "empty"]
+    assert (result.zones["stray"].ranking_miou, result.zones["empty"].ranking_miou) == (
+        pytest.approx(1, abs=1e-4),
+        None,
+    )
+
+
+def test_ground_with_nothing_on_it_gets_no_score():
+    result = evaluated(TOWN * 0, TOWN * 0, zones=write_zones(HALVES, side=["w", "e"]), group_by="side")
+    assert result.finding.startswith("The truth has no damaged buildings")
+    assert "1.00" not in result.finding + Path("map_audit.html").read_text(encoding="utf-8")
+
+
+def test_overlapping_zones_are_said_to_and_nested_groups_have_no_gap():
+    kinds = ["west", "east", "county"]
+    zones = write_zones([*HALVES, shapely.box(0, 0, 600, 600)], name=kinds, kind=kinds)
+    result = evaluated(worse_in_the_east(), TOWN, zones=zones, group_by="kind")
+    assert (result.zones_overlap, sorted(result.nested_groups)) == (
+        True,
+        [("east", "county"), ("west", "county")],
+    )
+    assert [(pair.worst_group, pair.best_group) for pair in result.fairness.pairs] == [("east", "west")]
+    assert "The zones overlap" in Path("map_audit.html").read_text(encoding="utf-8")
+    chosen = run(
+        "evaluate", "map.tif", "truth.tif", "--zones", zones, "--zones-where", "kind=west,east", "-o", "b"
+    )
+    assert "east" in chosen.stdout and "overlap" not in chosen.stdout and "county" not in chosen.stdout
+
+
+def test_the_finding_leads_with_the_group_whose_damage_is_missed():
+    predicted = TOWN.copy()
+    predicted[:, 300:][predicted[:, 300:] == 4] = 1
+    result = evaluated(predicted, TOWN, zones=write_zones(HALVES, side=["w", "e"]), group_by="side")
+    assert "100% of the damaged buildings in e and 0% in w, a difference that is more than" in result.finding
+
+
+def test_inputs_and_results_fit_a_notebook():
+    zones = geopandas.read_file(write_zones(HALVES, name=["<w>", "e"]))
+    with (
+        rasterio.open(write_map("truth.tif", TOWN)) as truth,
+        rasterio.open(write_map("map.tif", worse_in_the_east())) as file,
+        WarpedVRT(file) as class_map,
+    ):
+        result = geoseg.evaluate(class_map, truth, zones=zones, area=zones, classes="xbd")
+    assert result.to_dataframe().set_index("name").miou["<w>"] == 1
+    assert result.read_zones().set_index("zone").missed["e"] == result.zones["e"].buildings.missed
+    assert result.confusion_matrix().loc["destroyed", "background"] == result.overall.confusion[4][0] > 0
+    assert "&lt;w&gt;" in result._repr_html_()
+    assert len(repr(result)) < 500
+
+
+def test_an_audit_without_zones_takes_the_earlier_zones_away():
+    evaluated(village(), village(), zones=write_zones(HALVES))
+    evaluated(village(), village())
+    assert not Path("map_audit.gpkg").exists()
+
+
+def test_a_model_is_scored_on_the_test_images_in_the_bands_given(colour_model):
+    write_tiles("data/train", 2)
+    write_raster("data/test/images/a.tif", painted(village())[::-1])
+    write_raster("data/test/masks/a.tif", village())
+    printed = json.loads(run("evaluate", colour_model, "data", "--bands", "3,2,1", "--json").stdout)[
+        "overall"
+    ]
+    assert (printed["pixels"], printed["miou"], printed["buildings"]["flagged"]) == (30_000, 1, 15)
+
+
+def test_a_blank_map_does_not_match_a_mask_of_0_and_255():
+    truth = write_raster("truth.tif", np.uint8(255) * (village() > 0))
+    blank = write_raster("blank.tif", village() * 0)
+    assert geoseg.evaluate(blank, truth, classes="background,building").overall.iou["building"] == 0
+    assert geoseg.evaluate(truth, truth, classes="background,building").overall.iou["building"] == 1
 
 
 def test_the_xview2_score_and_the_rednet_convention():
@@ -196,6 +283,10 @@ def test_names_stay_text_in_every_output():
         ({"predictions": "picture.tif"}, "3 bands"),
         ({"predictions": "nothing.tif"}, "no such file"),
         ({"group_by": "density"}, "No tiles.csv"),
+        ({"predictions": village()}, "not ndarray"),
+        ({"truth": None}, "not NoneType"),
+        ({"predictions": "far.gpkg"}, "not a GeoPackage that predict"),
+        ({"min_area": -1}, "--min-area"),
         ({"block_size": 0.01}, "--block-size"),
     ],
 )
