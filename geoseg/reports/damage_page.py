@@ -20,7 +20,7 @@ from geoseg.reports.totals import DamageCluster, Totals
 from geoseg.review.estimates import damaged_flags
 from geoseg.schemes import NOT_ASSESSED, meaning_of
 
-_LISTED_ZONES, _ZONES_WITH_ACCURACY, _LEAST_CERTAIN = 60, 12, 4
+_LISTED_ZONES, _ZONES_WITH_ACCURACY, _LEAST_CERTAIN = 35, 12, 4
 _CHIP_M, _MAX_CHIP_M, _MOST_OUTLINES = 40, 120, 400
 
 
