@@ -104,12 +104,6 @@ def drafting(
         publish([scratch / path.name for path in outputs], outputs, scratch, stale=stale)
 
 
-@contextmanager
-def staged(outputs: Sequence[Path], overwrite: bool) -> Iterator[list[Path]]:
-    with drafting(outputs[-1], outputs, overwrite) as folder:
-        yield [folder / path.name for path in outputs]
-
-
 def saved_work(draft: Path) -> Path:
     """A place for what must outlast a failure."""
     return draft.parent.with_name("blocks")

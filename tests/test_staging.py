@@ -5,22 +5,22 @@ from pathlib import Path
 import pytest
 
 from geoseg import InputError, OutputError
-from geoseg.staging import staged
+from geoseg.staging import drafting
 from tests.helpers import files_here
 
 OUTPUTS = [Path("a.tif"), Path("a.gpkg")]
 
 
 def write_all(text, overwrite=True):
-    with staged(OUTPUTS, overwrite) as drafts:
-        for draft in drafts:
-            draft.write_text(text)
+    with drafting(OUTPUTS[1], OUTPUTS, overwrite) as folder:
+        for path in OUTPUTS:
+            (folder / path).write_text(text)
 
 
 def test_a_failure_keeps_the_old_outputs_and_leaves_nothing_else():
     write_all("old")
-    with pytest.raises(KeyboardInterrupt), staged(OUTPUTS, True) as drafts:
-        drafts[0].write_text("new")
+    with pytest.raises(KeyboardInterrupt), drafting(OUTPUTS[1], OUTPUTS, True) as folder:
+        (folder / OUTPUTS[0]).write_text("new")
         raise KeyboardInterrupt
     assert files_here() == ["a.gpkg", "a.tif"]
     assert OUTPUTS[0].read_text() == "old"
@@ -58,15 +58,15 @@ def test_stale_sidecars_go_with_the_file_they_described():
 
 
 def test_two_runs_cannot_write_one_output():
-    with staged(OUTPUTS, True) as drafts:
-        for draft in drafts:
-            draft.write_text("first")
+    with drafting(OUTPUTS[1], OUTPUTS, True) as folder:
+        for path in OUTPUTS:
+            (folder / path).write_text("first")
         with pytest.raises(OutputError, match="another geoseg run"):
             write_all("second")
     assert OUTPUTS[0].read_text() == "first"
 
 
 def test_a_file_that_appears_during_the_run_is_kept():
-    with pytest.raises(InputError, match="--overwrite"), staged(OUTPUTS, False):
+    with pytest.raises(InputError, match="--overwrite"), drafting(OUTPUTS[1], OUTPUTS, False):
         OUTPUTS[0].write_text("theirs")
     assert OUTPUTS[0].read_text() == "theirs"

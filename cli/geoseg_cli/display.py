@@ -107,7 +107,7 @@ def totals_in_words(result: "geoseg.Report | geoseg.RecordInfo") -> str:
         done = f"{sample.size} of the {sample.needed} reviews that an estimate needs are done"
         return (
             f"These counts are unchecked{f': {done}' if sample.size else ''}. Next, review a sample in QGIS "
-            "(geoseg toolbar > Review), then run geoseg report on the GeoPackage."
+            "(Review buildings, in the toolbar), then run geoseg report on the GeoPackage."
         )
     name = "damaged" if "damaged" in result.estimates else next(iter(result.estimates))
     total, (low, high) = result.estimates[name]["total"], result.estimates[name]["interval"]

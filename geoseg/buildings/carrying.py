@@ -19,7 +19,7 @@ from geoseg.errors import InputError
 from geoseg.rasters.grid import Grid
 from geoseg.schemes import Scheme, class_key
 from geoseg.vectors.geopackage import GeoPackage, open_geopackage, quoted, shapes_from
-from geoseg.vectors.placement import to_pixels, transformed
+from geoseg.vectors.placement import reprojected, to_pixels
 
 # Of the smaller outline. Another model draws the same building a little differently.
 _SHARED_AREA = 0.5
@@ -125,9 +125,7 @@ def _give(reviews: _Reviews, wanted: set[int], record: Record, package: GeoPacka
 
 
 def _add(reviews: _Reviews, wanted: list[int], package: GeoPackage, layer: str) -> None:
-    shapes, crs = reviews.shapes[wanted], package.crs(layer)
-    if crs and reviews.crs and crs != reviews.crs:
-        shapes = shapely.transform(shapes, lambda points: transformed(points, reviews.crs, crs))
+    shapes = reprojected(reviews.shapes[wanted], reviews.crs, package.crs(layer))
     (last_id,) = package.database.execute(f"SELECT coalesce(max(building_id), 0) FROM {layer}").fetchone()
     for number, (shape, review) in enumerate(zip(shapes, wanted, strict=True), last_id + 1):
         # The new model has said nothing about it, and it was not drawn for the new sample.

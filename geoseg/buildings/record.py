@@ -169,7 +169,7 @@ class Record:
         where = "1" if rows is None else f"rowid IN ({','.join(str(int(row)) for row in rows)})"
         for blobs, *shifts in package.batches(layer, columns, where):
             placed = to_pixels(shapes_from(blobs), crs, self.grid)
-            yield _moved(placed, np.array(shifts, float), self.grid) if shifts else placed
+            yield shifted(placed, np.array(shifts, float).T, self.grid) if shifts else placed
 
     def centres_in(self, package: GeoPackage, layer: str = "buildings") -> Array:
         return np.concatenate([np.empty((0, 2)), *map(centres_of, self.outlines_in(package, layer))])
@@ -238,8 +238,9 @@ def _is_database(path: Path) -> bool:
         return file.read(15) == b"SQLite format 3"
 
 
-def _moved(outlines: Array, shifts_m: Array, grid: Grid) -> Array:
+def shifted(outlines: Array, shifts_m: Array, grid: Grid) -> Array:
+    """Outlines in the pixels of `grid`, each moved by its metres east and north."""
     to_ground = grid.compass(np.array([[grid.width / 2, grid.height / 2]]))[0]
-    moves = np.linalg.solve(to_ground, shifts_m).T
+    moves = np.linalg.solve(to_ground, shifts_m.T).T
     points, owners = shapely.get_coordinates(outlines, return_index=True)
-    return np.asarray(shapely.set_coordinates(outlines, points + moves[owners]))
+    return np.asarray(shapely.set_coordinates(outlines.copy(), points + moves[owners]))

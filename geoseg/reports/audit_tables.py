@@ -10,7 +10,7 @@ from typing import Any
 from geoseg.evaluation.audit import Audit
 from geoseg.evaluation.buildings import COLUMNS
 from geoseg.evaluation.scores import Scores
-from geoseg.reports.exports import write_csv
+from geoseg.reports.pages import write_csv
 from geoseg.reports.styles import Rule, rule_style
 from geoseg.vectors.writing import write_default_styles
 from geoseg.zones.counts import write_zones

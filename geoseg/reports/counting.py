@@ -168,11 +168,7 @@ def _store_zones(package: GeoPackage, zones: dict[str, ZoneCounts]) -> None:
 
 
 def _store_styles(record: Record) -> None:
-    looks = {
-        "buildings": styles.building_style(record.scheme, record.has_footprints),
-        "unmatched": styles.building_style(record.scheme, False, "b_diagonal"),
-        "zones": styles.zone_style(any(grade.damaged for grade in record.scheme.grades)),
-    }
+    looks = styles.record_styles(record.scheme)
     with open_geopackage(record.path, editing=True) as package:
         if has_styles := bool(package.fields("layer_styles")):
             for layer in record.layers:

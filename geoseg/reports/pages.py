@@ -1,15 +1,16 @@
-"""Offline HTML pages. Everything that is put into them is escaped."""
+"""Offline HTML pages and CSV tables. Whatever text is put into them stays text."""
 
+import csv
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import jinja2
 import shapely
 
-from geoseg.arrays import Array
 from geoseg.version import __version__
 
-_LABELLED_ZONES = 25
+_FORMULA_STARTS = tuple("=+-@\t\r")
 
 
 def write_page(path: Path, template: str, **values: Any) -> None:
@@ -33,18 +34,16 @@ def svg_line(line: shapely.Geometry) -> str:
     return "".join("M" + " ".join(f"{x:.1f},{y:.1f}" for x, y in part) for part in parts if part)
 
 
-def svg_zones(names: list[str], shapes: Array) -> list[dict[str, Any]]:
-    """Each zone's `path` and where its label goes, the largest first. `shapes` are in the drawing's units."""
-    shapes = shapely.make_valid(shapely.simplify(shapes, 0.4), method="structure", keep_collapsed=False)
-    order, zones = (-shapely.area(shapes)).argsort().tolist(), []
-    for position, index in enumerate(order):
-        label_at = None
-        if len(names) <= _LABELLED_ZONES:
-            # In the part that the smaller zones on top leave visible.
-            visible = shapes[index] - shapely.union_all(shapes[order[position + 1 :]])
-            if visible.area >= 1:
-                label_at = (
-                    shapely.get_coordinates(shapely.maximum_inscribed_circle(visible, 1))[0].round().tolist()
-                )
-        zones.append({"zone": names[index], "path": svg_path(shapes[index]), "label_at": label_at})
-    return zones
+def write_csv(path: Path, header: Iterable[str], rows: Iterable[Iterable[Any]]) -> None:
+    # The byte-order mark tells Excel that it is UTF-8.
+    with path.open("w", newline="", encoding="utf-8-sig") as file:
+        table = csv.writer(file)
+        table.writerow(_as_text(header))
+        table.writerows(map(_as_text, rows))
+
+
+def _as_text(cells: Iterable[Any]) -> list[Any]:
+    """An apostrophe stops a spreadsheet from running a name as a formula."""
+    return [
+        f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell for cell in cells
+    ]

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from geoseg.buildings.description import ResultFiles
 from geoseg.buildings.record import Record
+from geoseg.defaults import EXPORTS
 from geoseg.errors import InputError, as_path
 from geoseg.rasters.grid import Grid
 from geoseg.rasters.imagery import Imagery
@@ -16,7 +17,6 @@ from geoseg.rasters.sources import PathLike, gdal_session
 from geoseg.reports import styles
 from geoseg.reports.counting import recount
 from geoseg.reports.damage_page import write_damage_page
-from geoseg.reports.exports import export_formats, export_layer
 from geoseg.reports.pages import render
 from geoseg.reports.totals import Totals
 from geoseg.staging import check_outputs, drafting, file_ids
@@ -56,7 +56,7 @@ class ReportOptions:
 
     @property
     def formats(self) -> list[str]:
-        return export_formats(self.export)
+        return _export_formats(self.export)
 
     def check_grid(self, grid: Grid, name: str) -> None:
         if self.formats and not grid.is_on_earth:
@@ -148,7 +148,7 @@ def write_report(
     said = {name: getattr(options, name) for name in ("title", "date", "before_date", "credit", "group_by")}
     description = replace(
         record.description,
-        exports=tuple(export_formats([*record.description.exports, *options.formats])),
+        exports=tuple(_export_formats([*record.description.exports, *options.formats])),
         **{name: text for name, text in said.items() if text is not None},
     )
     if options.zoning:
@@ -156,6 +156,8 @@ def write_report(
     counted = recount(replace(record, description=description), options.zoning)
     record = counted.record
     for (layer, _), path in drafts.exports(record.layers, description.exports).items():
+        from geoseg.reports.exports import export_layer  # slow to import
+
         export_layer(record.path, layer, path, styles.grade_colours(record.scheme))
     if with_page:
         write_damage_page(drafts.page, counted, imagery, before)
@@ -167,3 +169,11 @@ def write_report(
         model=description.model,
         model_limits=description.card.limits,
     )
+
+
+def _export_formats(formats: str | Sequence[str]) -> list[str]:
+    text = formats if isinstance(formats, str) else ",".join(formats)
+    names = [name.strip().lower() for name in text.split(",")]
+    if unknown := set(names) - {*EXPORTS, "all", ""}:
+        raise InputError(f"--export takes {', '.join(EXPORTS)} or all, not {min(unknown)}")
+    return [name for name in EXPORTS if name in names or "all" in names]
