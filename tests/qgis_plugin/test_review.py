@@ -70,7 +70,9 @@ def test_keys_review_through_back_a_kill_and_a_reopening(qgis, record):
     shown = qgis("press", "4 " * 18)
     damaged = geoseg.info(record).estimates["damaged"]
     assert "24 reviewed" in shown["text"]
-    assert "damaged {:.0f} ({:.0f} to {:.0f})".format(damaged["total"], *damaged["interval"]) in shown["text"]
+    assert (
+        "damaged: {:.0f} ({:.0f} to {:.0f})".format(damaged["total"], *damaged["interval"]) in shown["text"]
+    )
 
     assert "Every building is reviewed" in qgis("press", "4 " * 7)["text"]
     assert qgis("column", "damaged") == [15]

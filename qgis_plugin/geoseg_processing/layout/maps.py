@@ -163,8 +163,9 @@ def _place(sheets: Sheets) -> Any:
 def _world() -> list[Any]:
     """From the map that comes with QGIS, so nothing is fetched."""
     path = Path(core.QgsApplication.pkgDataPath(), "resources/data/world_map.gpkg")
-    regions = core.QgsVectorLayer(f"{path}|layername=states_provinces", "Regions", "ogr")
-    countries = core.QgsVectorLayer(f"{path}|layername=countries", "Countries", "ogr")
+    unstyled = core.QgsVectorLayer.LayerOptions(loadDefaultStyle=False)  # QGIS would download its fonts
+    regions = core.QgsVectorLayer(f"{path}|layername=states_provinces", "Regions", "ogr", unstyled)
+    countries = core.QgsVectorLayer(f"{path}|layername=countries", "Countries", "ogr", unstyled)
     _filled(regions, style="no", outline_color="#bdbdbd", outline_width="0.1")
     _filled(countries, color="#f7f4ea", outline_color="#737373", outline_width="0.2")
     return [

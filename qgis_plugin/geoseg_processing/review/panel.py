@@ -240,14 +240,14 @@ def _estimate_text(info: dict[str, Any]) -> str:
     if not estimates:
         wanted = info["sample"]["needed"] - info["sample"]["size"]
         return f"{reviewed} The first estimate comes after {wanted:,} more." if wanted > 0 else reviewed
-    totals = [
-        f"<b>damaged {with_interval(estimate)}</b>"
-        if name == "damaged"
-        else f"{html.escape(name)} {with_interval(estimate)}"
+    damaged = estimates.get("damaged")
+    headline = f"<b>Estimated damaged: {with_interval(damaged)}</b>" if damaged else "<b>Estimated totals</b>"
+    by_grade = [
+        f"{html.escape(name)} {with_interval(estimate)}".replace(" ", "&nbsp;")
         for name, estimate in estimates.items()
-        if estimate
+        if name != "damaged"
     ]
-    lines = [f"{reviewed} Estimated totals, with 95% intervals:", ", ".join(totals)]
+    lines = [f"{reviewed} {headline}, with 95% confidence", ", ".join(by_grade)]
     if more := info["sample"]["more_to_halve"]:
         lines.append(f"About {more:,} more reviews would halve the interval.")
     if skipped := info["sample"]["skipped"]:

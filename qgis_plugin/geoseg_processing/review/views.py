@@ -32,7 +32,7 @@ class View(QWidget):
         self.chooser = gui.QgsMapLayerComboBox()
         self.chooser.setFilters(core.QgsMapLayerProxyModel.Filter.RasterLayer)
         self.chooser.setAllowEmptyLayer(True, "As mapped" if self._mapped else "None")
-        self.chooser.setLayer(None)
+        self.chooser.setCurrentIndex(0)
         self.canvas = gui.QgsMapCanvas()
         self.canvas.setDestinationCrs(crs)
         self.canvas.setCanvasColor(QColor("#303030"))
