@@ -24,10 +24,11 @@ def qgis() -> None:
 @options.as_json
 @options.verbose
 def install(profile: str | None, as_json: bool) -> None:
-    """Install and enable the Processing plugin in QGIS."""
+    """Install and enable the plugin in QGIS."""
     from geoseg_cli.main import main
     from geoseg_cli.plugin_build import PLUGIN, plugin_files
-    from geoseg_cli.qgis_profiles import find_profiles, install_plugin
+    from geoseg_cli.qgis_profiles import FLATPAK_HOME, find_profiles, install_plugin
+    from geoseg_processing import FLATPAK_ADVICE
 
     with display.running():
         places = [str(Path(sys.argv[0]).absolute().parent), sysconfig.get_path("scripts")]
@@ -41,4 +42,6 @@ def install(profile: str | None, as_json: bool) -> None:
         return
     for folder in folders:
         click.echo(f"Installed {click.format_filename(folder)}")
+    if any(folder.is_relative_to(Path.home() / FLATPAK_HOME) for folder in folders):
+        click.echo(FLATPAK_ADVICE)
     click.echo("Start QGIS, or restart it. The algorithms are in the Processing Toolbox, under geoseg.")

@@ -16,7 +16,8 @@ from typing import IO, Any
 
 from qgis.core import QgsProcessingException, QgsProcessingFeedback
 
-from .locating import find_command
+from . import FLATPAK_ADVICE
+from .locating import find_command, in_flatpak
 
 # These would point geoseg's Python, GDAL and PROJ at QGIS's copies.
 _OF_QGIS = re.compile(
@@ -36,7 +37,7 @@ def run(
     if feedback.isCanceled():
         raise Cancelled
     added = {"GEOSEG_PROGRESS": "json", **(variables or {})}
-    command = [find_command()]
+    command = find_command(added)
     environment = {name: value for name, value in os.environ.items() if not _OF_QGIS.fullmatch(name.upper())}
     try:
         process = subprocess.Popen(  # nosec B603
@@ -63,6 +64,8 @@ def run(
     result = printed.result()
     if process.returncode and causes.result():
         raise QgsProcessingException(" ".join(causes.result()[-1].split()))
+    if result is None and in_flatpak() and process.returncode == 1:  # flatpak-spawn was refused
+        raise QgsProcessingException(FLATPAK_ADVICE)
     if result is None:
         advice = " The computer may have run out of memory." if process.returncode < 0 else ""
         raise QgsProcessingException(f"geoseg ended with status {process.returncode} and no result.{advice}")

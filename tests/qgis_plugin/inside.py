@@ -6,6 +6,7 @@ import sys
 import threading
 import time
 import traceback
+from unittest import mock
 
 from qgis import core, gui, utils
 from qgis.PyQt.QtCore import QEvent, QSize, Qt
@@ -82,6 +83,7 @@ def run(algorithm, parameters, load=False, feedback=None):
 def clear():
     INTERFACE.active = None
     PROJECT.clear()
+    set_command("")
 
 
 def run_and_load(algorithm, parameters):
@@ -292,16 +294,13 @@ def run_and_cancel(algorithm, parameters):
     return run(algorithm, parameters, feedback=feedback) | {"seconds": time.monotonic() - cancelled[0]}
 
 
-def run_with_command(command, path, algorithm, parameters):
-    """With the provider's setting at `command`, and the PATH at `path`."""
-    earlier = dict(os.environ)
+def set_command(command):
     ProcessingConfig.setSettingValue("GEOSEG_COMMAND", command)
-    os.environ.update(PATH=path, HOME=path)
-    try:
-        return run_and_cancel(algorithm, parameters) if parameters else run(algorithm, parameters)
-    finally:
-        ProcessingConfig.setSettingValue("GEOSEG_COMMAND", "")
-        os.environ.update(earlier)
+
+
+def run_with_variables(variables, algorithm, parameters):
+    with mock.patch.dict(os.environ, variables):
+        return run(algorithm, parameters)
 
 
 def run_model(steps):

@@ -229,8 +229,10 @@ def test_errors_give_their_cause_in_the_dialogs_words(qgis):
     frame = here(write_raster("frame.png", painted(village()), crs=None))
     error = qgis("run", "geoseg:predict", {"INPUT": frame, "OUTPUT": here("out")})["error"]
     assert "scale is unknown" in error and "'Pixel size (m)" in error and "\n" not in error.strip()
-    assert "geoseg qgis install" in qgis("run_with_command", "", here("."), "geoseg:doctor", {})["error"]
-    assert "is not a program" in qgis("run_with_command", frame, here("."), "geoseg:doctor", {})["error"]
+    nowhere = {"PATH": here("."), "HOME": here(".")}
+    assert "geoseg qgis install" in qgis("run_with_variables", nowhere, "geoseg:doctor", {})["error"]
+    qgis("set_command", frame)
+    assert "is not a program" in qgis("run", "geoseg:doctor", {})["error"]
 
 
 def test_cancel_leaves_only_the_work_folder(qgis, colour_model):
@@ -258,12 +260,36 @@ def test_the_process_has_a_clean_environment_and_cancel_ends_even_stubborn_child
     here("stubborn").write_text(STUBBORN.format(python=sys.executable))
     here("stubborn").chmod(0o755)
     given = {"INPUT": TOWN, "OUTPUT": here("out")}
-    assert qgis("run_with_command", here("stubborn"), os.defpath, "geoseg:predict", given)["seconds"] < 2
+    qgis("set_command", here("stubborn"))
+    assert qgis("run_and_cancel", "geoseg:predict", given)["seconds"] < 2
     *processes, environment = json.loads(Path("seen.json").read_text())
     assert not [
         pid for pid in processes if psutil.pid_exists(pid) and psutil.Process(pid).status() != "zombie"
     ]
     assert not environment.keys() & {"PYTHONPATH", "PROJ_DATA", "GDAL_DATA", "QGIS_PREFIX_PATH"}
+
+
+# Stands in for flatpak-spawn, whose child has the host's environment and not the sandbox's.
+SPAWN = """#!/bin/sh
+[ "$ALLOWED $1 $2" = "yes --host --watch-bus" ] || { echo "Portal call failed" >&2; exit 1; }
+variable=${3#--env=}
+shift 3
+exec env -i "$variable" "$@"
+"""
+
+
+def test_a_flatpak_starts_the_command_on_the_host_or_says_what_it_needs(qgis):
+    here("flatpak-spawn").write_text(SPAWN)
+    here("flatpak-spawn").chmod(0o755)
+    here("geoseg").write_text('#!/bin/sh\necho "{\\"error\\": \\"$1 with $GEOSEG_PROGRESS\\"}" >&2; exit 2')
+    here("geoseg").chmod(0o755)
+    sandbox = {"FLATPAK_ID": "org.qgis.qgis", "PATH": f"{here('.')}:{os.defpath}", "TMPDIR": str(here("."))}
+    qgis("set_command", here("geoseg"))
+    errors = [
+        qgis("run_with_variables", sandbox | variables, "geoseg:doctor", {})["error"]
+        for variables in ({"ALLOWED": "yes"}, {"ALLOWED": "no"}, {"ALLOWED": "yes", "TMPDIR": ""})
+    ]
+    assert "doctor with json" in errors[0] and all("flatpak override" in error for error in errors[1:])
 
 
 def test_qgis_finds_what_the_install_command_put_in_a_profile(qgis):

@@ -51,6 +51,28 @@ def test_each_qgis_gets_it_in_the_profile_that_it_starts_with(roots):
     assert mistyped.exit_code == 2 and "default, field work" in mistyped.stderr
 
 
+def test_a_qgis_4_that_has_not_started_yet_will_have_it(roots):
+    third, fourth = roots
+    for name in "default", "field work":
+        (third / name / "QGIS").mkdir(parents=True)
+        (third / name / "QGIS/QGIS3.ini").write_bytes(OTHERS)
+    (third / "profiles.ini").write_text("[core]\nlastProfile=field work\n")
+    for _ in range(2):
+        run("qgis", "install")
+        assert sorted(path.name for path in fourth.iterdir()) == ["default", "field work", "profiles.ini"]
+        assert (fourth / "field work/python/plugins/geoseg_processing/command.txt").is_file()
+        # It is enabled in the settings that QGIS 4 will copy.
+        assert not list(fourth.rglob("QGIS4.ini"))
+        assert b"geoseg_processing=true" in (third / "field work/QGIS/QGIS3.ini").read_bytes()
+
+
+def test_before_any_qgis_has_started_each_gets_it(roots):
+    Path(".var/app/org.qgis.qgis").mkdir(parents=True)
+    assert "flatpak override" in run("qgis", "install").stdout
+    assert len(list(Path().rglob("QGIS[34]/profiles/default/python/plugins/geoseg_processing"))) == 4
+    assert len(list(Path().rglob("QGIS4.ini"))) == len(list(Path().rglob("QGIS3.ini"))) == 2
+
+
 def test_the_zip_keeps_the_plugin_repositorys_rules(plugin_zip):
     with ZipFile(plugin_zip) as archive:
         files = {
