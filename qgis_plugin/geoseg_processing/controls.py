@@ -9,7 +9,7 @@ from qgis import core
 
 from . import process
 from .credentials import Credentials
-from .layers import crs_text, stored_as, temporary_copy
+from .layers import StoredLayer, crs_text, stored_as, temporary_copy
 from .records import WGS84, Record
 
 _Kind = core.QgsProcessing.SourceType
@@ -200,11 +200,31 @@ class Polygons(Control):
         source = call.value("Source", self.name)
         if source is None:
             raise core.QgsProcessingException(call.algorithm.invalidSourceError(call.parameters, self.name))
-        stored = stored_as(call.parameters[self.name], call.context)
-        path, details = stored or (temporary_copy(source, call.context, call.feedback), {})
-        words = self._flagged(path)
-        for detail, value in details.items():
+        return self._file_arguments(call.parameters[self.name], source, call)
+
+    def _file_arguments(self, chosen: Any, source: Any, call: Call) -> list[str]:
+        stored = stored_as(chosen, call.context)
+        # The command would apply one file's details to all the files of the option.
+        if stored is None or (stored.details and call.has(f"MORE_{self.described['name'].upper()}")):
+            stored = StoredLayer(temporary_copy(source, call.context, call.feedback), {})
+        words = self._flagged(stored.path)
+        for detail, value in stored.details.items():
             words += [f"--{self.described['name']}-{detail}", value]
+        return words
+
+
+class MorePolygons(Polygons):
+    """Further layers for an option that can be repeated. It is named `MORE_OPTION`."""
+
+    def parameter(self) -> Any:
+        return core.QgsProcessingParameterMultipleLayers(
+            self.name, self.label, _Kind.TypeVectorPolygon, optional=True
+        )
+
+    def arguments(self, call: Call) -> list[str]:
+        words = []
+        for layer in call.value("LayerList", self.name):
+            words += self._file_arguments(layer, core.QgsProcessingFeatureSource(layer, call.context), call)
         return words
 
 

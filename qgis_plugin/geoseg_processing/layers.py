@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from qgis.core import (
     QgsFeatureRequest,
@@ -20,6 +20,13 @@ from qgis.core import (
 )
 
 _READ_AS_THEY_ARE = (".gpkg", ".shp", ".fgb", ".geojson", ".parquet")
+
+
+class StoredLayer(NamedTuple):
+    """`details` say how to read the file, by the endings of options such as --zones-layer."""
+
+    path: str
+    details: dict[str, str]
 
 
 def check_file_raster(layer: Any) -> None:
@@ -41,7 +48,7 @@ def crs_text(crs: Any) -> str:
     return str(crs.authid() if crs.authid().startswith("EPSG:") else crs.toWkt())
 
 
-def stored_as(chosen: Any, context: Any) -> tuple[str, dict[str, str]] | None:
+def stored_as(chosen: Any, context: Any) -> StoredLayer | None:
     """The layer's file and how to read it, if that holds just what QGIS shows and the user has `chosen`."""
     layer = (
         chosen.source.staticValue() if isinstance(chosen, QgsProcessingFeatureSourceDefinition) else chosen
@@ -72,7 +79,7 @@ def stored_as(chosen: Any, context: Any) -> tuple[str, dict[str, str]] | None:
     )
     if path.suffix.lower() == ".shp" and provider.encoding() not in ("UTF-8", "System"):
         details["encoding"] = provider.encoding()
-    return str(path), details
+    return StoredLayer(str(path), details)
 
 
 def temporary_copy(source: Any, context: Any, feedback: Any) -> str:

@@ -7,16 +7,17 @@ from typing import Any
 
 from qgis import core
 
-from ..controls import Call, Control, Destination, Field, File, Plain, Polygons, Preset, Raster
+from ..controls import Call, Control, Destination, Field, File, MorePolygons, Plain, Polygons, Preset, Raster
 from ..loading import ResultLayer
 from ..records import LAYER_TITLES, Record, with_interval
 from .base import Algorithm
 
 
-def zones() -> list[Control]:
+def zones(groups_in_view: bool = False) -> list[Control]:
     return [
         Polygons("ZONES", "Districts or other zones"),
         Field("ZONE_ID", "Field that names the zones", layer="ZONES"),
+        Field("GROUP_BY", "Field that groups the zones", layer="ZONES", advanced=not groups_in_view),
     ]
 
 
@@ -32,9 +33,11 @@ def about_the_report() -> list[Control]:
 def about_buildings() -> list[Control]:
     return [
         Polygons("FOOTPRINTS", "Building footprints to grade"),
+        MorePolygons("MORE_FOOTPRINTS", "More footprints", option="footprints", advanced=True),
         *zones(),
         *advanced("ZONES_WHERE", "MIN_AREA", "EXPORT"),
         Plain("SPLIT", "Split touching buildings", advanced=True),
+        Plain("SQUARE", "Square the detected outlines", advanced=True),
         Plain("ALIGN", "Align footprints with the roofs", advanced=True),
     ]
 
