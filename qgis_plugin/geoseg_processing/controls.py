@@ -188,11 +188,15 @@ class ClassMapOrResult(Result):
         return super().values(call)
 
 
+@dataclass
 class Polygons(Control):
+    or_points: bool = False
+
     def parameter(self) -> Any:
-        return core.QgsProcessingParameterFeatureSource(
-            self.name, self.label, [_Kind.TypeVectorPolygon], optional=True
-        )
+        kinds = [_Kind.TypeVectorPolygon]
+        if self.or_points:
+            kinds.append(_Kind.TypeVectorPoint)
+        return core.QgsProcessingParameterFeatureSource(self.name, self.label, kinds, optional=True)
 
     def arguments(self, call: Call) -> list[str]:
         if not call.has(self.name):

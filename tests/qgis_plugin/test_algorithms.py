@@ -53,7 +53,8 @@ def test_dialogs_offer_the_commands_options_with_their_defaults(qgis):
     algorithms = qgis("describe")
     assert algorithms.keys() == main.commands.keys() - {"export", "info", "qgis", "transfer"} | {"layout"}
     assert all(algorithms.pop("layout")["texts"])
-    left_out = {"evaluate": {"table", "where", "device", "precision"}, "train": {"pretrained"}}
+    for_models_and_data_sets = {"table", "where", "device", "precision", "bands", "before"}
+    left_out = {"evaluate": for_models_and_data_sets, "train": {"pretrained"}}
     for name, algorithm in algorithms.items():
         assert all(algorithm["texts"]) and algorithm["has_icon"]
         options = {
@@ -185,6 +186,28 @@ def test_layers_are_taken_as_qgis_has_them(qgis, state, zones):
     counted = geopandas.read_file(answer["outputs"]["OUTPUT"], layer="zones")
     assert dict(zip(counted.zone, counted.assessed, strict=True)) == dict.fromkeys(zones, 15)
     assert ("--zones-layer second" in answer["commands"][0]) == (state == "saved")
+
+
+def test_footprints_from_several_layers_are_graded_and_audited_against_points(qgis, colour_model):
+    houses = geopandas.read_file(write_polygons("houses.gpkg", village_houses()))
+    houses[:10].to_file("both.gpkg", layer="north")
+    houses[10:25].to_file("both.gpkg", layer="south")
+    given = {
+        "INPUT": here(write_village()),
+        "MODEL_FILE": colour_model,
+        "FOOTPRINTS": f"{here('both.gpkg')}|layername=south",
+        "MORE_FOOTPRINTS": [f"{here('both.gpkg')}|layername=north"],
+        "OUTPUT": here("out"),
+    }
+    outputs = qgis("run", "geoseg:predict", given)["outputs"]
+    assert outputs["BUILDING_COUNT"] == 25
+    houses[:25].assign(geometry=houses.centroid, grade="destroyed").to_file("points.gpkg")
+    truth = {"TRUTH_POLYGONS": here("points.gpkg"), "CLASS_FIELD": "grade", "OUTPUT": here("audit")}
+    audit = qgis("run", "geoseg:evaluate", {"INPUT": outputs["BUILDINGS_LAYER"], **truth})["outputs"]
+    assert (
+        audit["FINDING"]
+        == geoseg.evaluate("out/village_damage.gpkg", "points.gpkg", class_field="grade").finding
+    )
 
 
 def test_an_extent_limits_the_work(qgis, colour_model):

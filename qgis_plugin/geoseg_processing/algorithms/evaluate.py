@@ -19,7 +19,7 @@ class Evaluate(Algorithm):
     """Compares a class map, or a result's buildings, with the truth, and shows where and for whom it is
     wrong.
 
-    Give the truth as a raster, or as polygons with a field that holds their class.
+    Give the truth as a raster, or as polygons or points with a field that holds their class.
 
     With zones, each gets its own accuracy. A field such as urban or rural puts them in groups, and the
     report says whether the gap between the groups is more than chance.
@@ -33,12 +33,12 @@ class Evaluate(Algorithm):
         return [
             ClassMapOrResult("INPUT", "Class map, or the buildings of a result", option="predictions"),
             Raster("TRUTH", "Truth as a raster"),
-            Polygons("TRUTH_POLYGONS", "Truth as polygons", option="truth"),
+            Polygons("TRUTH_POLYGONS", "Truth as polygons or points", option="truth", or_points=True),
             Field("CLASS_FIELD", "Field that holds the class", layer="TRUTH_POLYGONS"),
             *zones(groups_in_view=True),
             Rasters("OTHERS", "Other class maps to compare", option="predictions", advanced=True),
             Polygons("AREA", "Areas that are labelled completely", advanced=True),
-            *advanced("CLASSES", "MERGE", "GSD", "MIN_AREA", "SCHEDULER"),
+            *advanced("ZONES_WHERE", "CLASSES", "MERGE", "GSD", "MIN_AREA", "SCHEDULER"),
             Plain("BLOCK_SIZE", "Block size for the intervals (m)", advanced=True),
             overwrite(),
             Destination("OUTPUT", "Folder for the results"),

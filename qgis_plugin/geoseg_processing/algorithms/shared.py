@@ -116,7 +116,7 @@ class Learning(Algorithm):
 
     def about_labels(self) -> list[Control]:
         return [
-            Polygons("LABELS", "Labels as polygons"),
+            Polygons("LABELS", "Labels as polygons or points", or_points=True),
             Field("CLASS_FIELD", "Field that holds the class", layer="LABELS"),
             Polygons("AREA", "Areas that are labelled completely"),
             Raster("LABEL_RASTER", "Labels as a raster", option="labels", advanced=True),
@@ -137,8 +137,15 @@ class Learning(Algorithm):
         return [core.QgsProcessingOutputNumber("MIOU", "Mean IoU on the validation data")]
 
     def results(self, result: dict[str, Any], call: Call) -> dict[str, Any]:
-        scores = {**result["iou"], "mean": result["miou"], "mean before training": result["initial_miou"]}
+        scores = {
+            **result["iou"],
+            "mean": result["miou"],
+            "mean before training": result["initial_miou"],
+            "mean after training": result["trained_miou"],
+        }
         for name, score in scores.items():
             if score is not None:
                 call.feedback.pushInfo(f"IoU, {name}: {score:.3f}")
+        if result["initial_miou"] is not None and not result["kept_step"]:
+            call.feedback.pushWarning("Training did not improve the model, so the starting model is kept.")
         return {"OUTPUT": result["model"], "MIOU": result["miou"]}

@@ -24,6 +24,7 @@ class Train(Learning):
     def controls(self) -> list[Control]:
         return [
             Raster("INPUT", "Imagery", option="data"),
+            Raster("BEFORE", "Before image"),
             *self.about_labels(),
             Folder("DATA", "Data set, in place of imagery and labels"),
             Preset("RECIPE", "Recipe", first="finetune"),
