@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,10 +14,12 @@ from geoseg.schemes import NOT_ASSESSED, Scheme
 CHECK_BELOW = 0.6
 MIN_VISIBLE = 0.5
 MAX_CONFIDENCE = 0.99
-# With a lower mean score for any building, the model has made out no roof, and the ground decides.
-MIN_ROOF = 0.02
-# What thick haze adds to that, and the share of the confidence that it takes away.
-_ROOF_IN_HAZE, _DOUBT_IN_HAZE = 0.5, 0.5
+# Mean scores for any building, under which the model has found no roof, and no clear one.
+_ROOF, _CLEAR_ROOF = 0.03, 0.3
+# A building has edges, so one that stands is never this bare.
+_ALL_BARE = 0.9
+# What thick haze adds to the score that a roof needs, and the share of the confidence that it takes away.
+_ROOF_IN_HAZE, _DOUBT_IN_HAZE = 0.8, 0.5
 _CONFIDENCE_WITHOUT_ROOF = 0.5
 # Rubble looks like ground, so models score it low inside a footprint.
 _DESTROYED_WEIGHT = 3.0
@@ -64,6 +66,20 @@ class Evidence:
         roof, compared = two_dates or (scores.sum(axis=1), np.zeros(len(means)))
         return cls(scores, votes, haze, bare, hidden, roof, compared)
 
+    @property
+    def is_compared(self) -> Array:
+        return self.compared > 0.5
+
+    @property
+    def is_obscured(self) -> Array:
+        """The imagery shows cloud, smoke or canopy, and the model makes out no roof through it."""
+        return (self.hidden > 0.5) & (self.roof < _ROOF + _ROOF_IN_HAZE * self.haze)
+
+    @property
+    def is_gone(self) -> Array:
+        """Bare ground or water is all that the imagery shows."""
+        return (self.bare > _ALL_BARE) & (self.roof < _CLEAR_ROOF)
+
 
 @dataclass(frozen=True)
 class Grader:
@@ -83,60 +99,49 @@ class Grader:
 
     def columns(self, means: Array, visible: Array | None = None) -> dict[str, list[Any]]:
         """All fields but the id and the area. Given footprints have the share of each that is `visible`."""
-        grades = self.scheme.grades
+        grades, is_given = self.scheme.grades, visible is not None
         evidence = Evidence.of(means, len(grades))
-        scores, votes = evidence.scores, evidence.votes.copy()
-        if visible is not None and self.calibration is not None:
-            scores = footprint_scores(scores, self.scheme)
-            votes = scores.copy()
+        if is_given and self.calibration is not None:
+            scores = footprint_scores(evidence.scores, self.scheme)
+            evidence = replace(evidence, scores=scores, votes=scores)
+        # Only a building that is known to have stood can be hidden or gone.
+        has_stood = evidence.is_compared | is_given
         is_unseen = np.zeros(len(means), bool) if visible is None else visible < MIN_VISIBLE
-        is_compared = evidence.compared > 0.5
-        # A building that was detected in the after image has a roof there.
-        is_known = is_compared | (visible is not None)
-        is_obscured = (
-            is_known & (evidence.roof < MIN_ROOF + _ROOF_IN_HAZE * evidence.haze) & (evidence.hidden > 0.5)
-        )
-        is_gone = is_known & (evidence.roof < MIN_ROOF) & (evidence.bare > 0.5)
-        is_doubtful = scores.sum(axis=1) < MIN_ROOF
-        if grades[-1].damaged:
-            overruled = is_gone & (best_grades(votes) < len(grades) - 1)
-            votes[overruled] = np.eye(len(grades))[-1]
-            is_doubtful |= overruled
+        is_obscured = has_stood & evidence.is_obscured & ~is_unseen
         is_assessed = ~(is_unseen | is_obscured)
-
-        confidence = self._confidence(scores, "detected" if visible is None else "given", is_compared)
-        confidence = np.minimum(confidence, np.where(is_doubtful, _CONFIDENCE_WITHOUT_ROOF, MAX_CONFIDENCE))
-        confidence *= 1 - _DOUBT_IN_HAZE * evidence.haze
-        shares = votes / np.maximum(votes.sum(axis=1, keepdims=True), 1e-12)
-        shares[~is_assessed] = confidence[~is_assessed] = np.nan
+        is_overruled = has_stood & evidence.is_gone & (best_grades(evidence.votes) < len(grades) - 1)
+        is_overruled &= bool(grades[-1].damaged)
+        votes = np.where(is_overruled[:, None], np.eye(len(grades))[-1], evidence.votes)
         indexes = np.where(is_assessed, best_grades(votes), -1)
+        shares = np.where(is_assessed[:, None], _shares(votes), np.nan)
+        confidence = np.where(is_assessed, self._confidence(evidence, is_given, is_overruled), np.nan)
         damage = _chosen([*(grade.name for grade in grades), NOT_ASSESSED], indexes)
-        dates = np.where(is_assessed & (self.calibration is not None), is_compared, -1)
+        reasons = np.select([is_unseen, is_obscured], [0, 1], -1)
+        dates = np.where(is_assessed & (self.calibration is not None), evidence.is_compared, -1)
         return {
             "damage": damage,
             "damaged": _chosen([*(grade.damaged for grade in grades), None], indexes),
             "confidence": nullable(confidence, 4),
-            "check_first": (~is_unseen & (is_obscured | (confidence < CHECK_BELOW))).tolist(),
+            "check_first": (is_obscured | (confidence < CHECK_BELOW)).tolist(),
             "reviewed": [False] * len(means),
             "model_damage": damage,
             "model_confidence": nullable(confidence, 4),
-            "unassessed_because": _chosen(
-                ["no-imagery", "obscured", None], np.select([is_unseen, is_obscured], [0, 1], -1)
-            ),
+            "unassessed_because": _chosen(["no-imagery", "obscured", None], reasons),
             "graded_from": _chosen(["after", "before-and-after", None], dates),
         } | {name: nullable(own, 4) for name, own in zip(share_fields(self.scheme), shares.T, strict=True)}
 
-    def _confidence(self, scores: Array, kind: str, is_compared: Array) -> Array:
+    def _confidence(self, evidence: Evidence, is_given: bool, is_overruled: Array) -> Array:
+        scores, kind = evidence.scores, "given" if is_given else "detected"
         if self.calibration is None:
             return np.full(len(scores), np.nan)
         # Uncalibrated, it is the best score. A given footprint is known to be a building.
-        confidence: Array = scores.max(axis=1) / (
-            np.maximum(scores.sum(axis=1), 1e-12) if kind == "given" else 1
-        )
-        for key, own in (kind, slice(None)), (kind + PAIR, is_compared):
+        confidence = (_shares(scores) if is_given else scores).max(axis=1)
+        for key, own in (kind, slice(None)), (kind + PAIR, evidence.is_compared):
             if weights := self.calibration.get(key):
                 confidence[own] = 1 / (1 + np.exp(-calibration_terms(scores[own]) @ weights))
-        return confidence
+        is_doubtful = is_overruled | (scores.sum(axis=1) < _ROOF)
+        ceiling = np.where(is_doubtful, _CONFIDENCE_WITHOUT_ROOF, MAX_CONFIDENCE)
+        return np.asarray(np.minimum(confidence, ceiling) * (1 - _DOUBT_IN_HAZE * evidence.haze))
 
 
 def share_fields(scheme: Scheme) -> list[str]:
@@ -151,6 +156,10 @@ def nullable(values: Array, digits: int) -> list[float | None]:
     return list(np.where(np.isnan(values), np.array(None), values.astype(float).round(digits)).tolist())
 
 
+def _shares(scores: Array) -> Array:
+    return np.asarray(scores / np.maximum(scores.sum(axis=1, keepdims=True), 1e-12))
+
+
 def _chosen(choices: list[Any], indexes: Array) -> list[Any]:
     return list(np.array(choices, object)[indexes].tolist())
 
@@ -158,7 +167,7 @@ def _chosen(choices: list[Any], indexes: Array) -> list[Any]:
 def footprint_scores(scores: Array, scheme: Scheme) -> Array:
     """A model's mean scores (footprints, grades) as they are graded and calibrated. Their sum stays."""
     weighted = scores * [_DESTROYED_WEIGHT if grade.name == "destroyed" else 1 for grade in scheme.grades]
-    return np.asarray(weighted * (scores.sum(axis=1) / np.maximum(weighted.sum(axis=1), 1e-12))[:, None])
+    return np.asarray(_shares(weighted) * scores.sum(axis=1, keepdims=True))
 
 
 def best_grades(scores: Array) -> Array:
@@ -168,6 +177,5 @@ def best_grades(scores: Array) -> Array:
 
 def calibration_terms(scores: Array) -> Array:
     """The log-odds of the best grade among the grades and of any building, and which grade is best."""
-    evidence = scores.sum(axis=1)
-    odds = np.column_stack([scores.max(axis=1) / np.maximum(evidence, 1e-12), evidence]).clip(1e-3, 1 - 1e-3)
+    odds = np.column_stack([_shares(scores).max(axis=1), scores.sum(axis=1)]).clip(1e-3, 1 - 1e-3)
     return np.hstack([np.log(odds / (1 - odds)), np.eye(scores.shape[1])[best_grades(scores)]])

@@ -13,11 +13,11 @@ _SAMPLE_M, _COVER_SAMPLES, _HAZE_SAMPLES = 1.0, 4, 48
 # In clear air, shadows keep the darkest value near a building under the first. At the second, little shows.
 _CLEAR, _OPAQUE = 60, 150
 # Muddy water is about as pale as smoke, but not grey.
-_GREY_VEIL, _ANY_VEIL, _MAX_GREY_CHROMA = 70, 115, 0.2
+_GREY_VEIL, _ANY_VEIL, _MAX_GREY_CHROMA = 92, 120, 0.2
 _WHITE = 190
-_MIN_GREENNESS, _BRIGHTEST_CANOPY = 0.12, 95
+_MIN_GREENNESS, _BRIGHTEST_CANOPY = 0.12, 85
 # Standard deviations of brightness: leaves are rougher than water, and bare ground is smoother than debris.
-_LEAFY, _ROUGHEST_BARE = 3.0, 12.0
+_LEAFY, _ROUGHEST_BARE = 3.0, 9.0
 
 _CODES = np.arange(256)
 # By a pixel's byte: its haze from 0 to 1, whether it is bare ground or water, and whether it is hidden.
@@ -54,7 +54,9 @@ def _cover(squares: Array, darkest: Array) -> Array:
         red, green, blue = colours
         is_green = green - np.maximum(red, blue) >= _MIN_GREENNESS * brightness
         is_hidden |= is_green & (brightness <= _BRIGHTEST_CANOPY) & (roughness >= _LEAFY)
-    return np.select([is_hidden, is_plain], [HIDDEN, _BARE], _OTHER).astype(np.uint8)
+    # Haze smooths everything.
+    is_bare = is_plain & ~(is_grey & (darkest > _CLEAR))
+    return np.select([is_hidden, is_bare], [HIDDEN, _BARE], _OTHER).astype(np.uint8)
 
 
 def _squares(values: Array, side: int) -> Array:

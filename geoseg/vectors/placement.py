@@ -83,7 +83,8 @@ def reprojected(shapes: Array, origin: Any, target: Any) -> Array:
     is_large = np.hypot(*(bounds[:, 2:] - bounds[:, :2]).T) > step
     shapes, is_large = shapes.copy(), is_large & ~_spans_antimeridian(shapes, crs)
     shapes[is_large] = shapely.segmentize(shapes[is_large], step)
-    return np.asarray(shapely.transform(shapes, lambda points: transformed(points, origin, target)))
+    transformer = _transformer(str(origin), str(target))
+    return np.asarray(shapely.transform(shapes, transformer.transform, interleaved=False))
 
 
 def _in_units(metres: float, crs: CRS) -> float:
@@ -101,10 +102,6 @@ def _turn_of(crs: CRS | None) -> float:
     if crs and crs.is_geographic:
         return 360
     return _EQUATOR_M if crs and 'PROJECTION["Mercator' in crs.to_wkt() else np.inf
-
-
-def transformed(points: Array, origin: Any, target: Any) -> Array:
-    return np.column_stack(_transformer(str(origin), str(target)).transform(*points.T))
 
 
 @lru_cache

@@ -26,7 +26,7 @@ def write_polygons(
     def write(shapes: Array, columns: Columns) -> None:
         rows = zip(*(columns[name] for name in fields), strict=True)
         collection.writerecords(
-            as_record(shape, dict(zip(fields, row, strict=True)), kind)
+            _as_record(shape, dict(zip(fields, row, strict=True)), kind)
             for shape, row in zip(shapes, rows, strict=True)
         )
 
@@ -66,7 +66,7 @@ def write_default_styles(path: Path, styles: Mapping[str, str]) -> None:
             table.write(fiona.Feature(properties=fiona.Properties(**row)))
 
 
-def as_record(shape: Any, properties: Mapping[str, Any], kind: str) -> Any:
+def _as_record(shape: Any, properties: Mapping[str, Any], kind: str) -> Any:
     """In a layer whose `kind` is MultiPolygon, a polygon becomes one."""
     geometry = shape.__geo_interface__
     coordinates = geometry["coordinates"] if geometry["type"] == kind else [geometry["coordinates"]]

@@ -37,9 +37,11 @@ def buildings_near(
             batch = _without_grades(batch, own_fields)
         names = free_names(list(batch.fields), [*own_fields, *LATER_FIELDS])
         batch = replace(batch, fields=dict(zip(names, batch.fields.values(), strict=True)))
-        batch, parts = _undissolved(batch, layer, grid)
-        batch = replace(batch, ids=batch.ids + _ID_STEP * (parts * len(layers) + number))
-        yield batch, to_pixels(batch.shapes, layer.crs, grid)
+        placed = to_pixels(batch.shapes, layer.crs, grid)
+        owners, parts = building_parts(placed, grid)
+        rows = batch.take(owners)
+        ids = rows.ids + _ID_STEP * (parts.clip(0) * len(layers) + number)
+        yield Features(ids, parts_of(rows.shapes, parts), rows.fields), parts_of(placed[owners], parts)
 
 
 def _without_grades(batch: Features, own_fields: Collection[str]) -> Features:
@@ -56,18 +58,20 @@ def _without_grades(batch: Features, own_fields: Collection[str]) -> Features:
     return Features(np.where(ids < 0, batch.ids + _ID_STEP, ids), batch.shapes, fields)
 
 
-def _undissolved(batch: Features, layer: Layer, grid: Grid) -> tuple[Features, Array]:
-    """One row for each building, and which part of its feature that is."""
-    counts = shapely.get_num_geometries(batch.shapes)
+def building_parts(shapes: Array, grid: Grid) -> tuple[Array, Array]:
+    """For each building in shapes on `grid`: the index of its shape, and its part of it or -1 for all."""
+    counts = shapely.get_num_geometries(shapes)
     pairs = np.flatnonzero(counts == 2)
-    first, second = (
-        shapely.get_geometry(to_pixels(batch.shapes[pairs], layer.crs, grid), part) for part in (0, 1)
-    )
-    counts[pairs[shapely.distance(first, second) * (grid.gsd() or 1) <= _OUTBUILDING_M]] = 1
+    gaps = shapely.distance(shapely.get_geometry(shapes[pairs], 0), shapely.get_geometry(shapes[pairs], 1))
+    counts[pairs[gaps * (grid.gsd() or 1) <= _OUTBUILDING_M]] = 1
     owners, parts = expand(np.zeros_like(counts), counts)
-    rows = batch.take(owners)
-    shapes = np.where(counts[owners] > 1, shapely.get_geometry(rows.shapes, parts), rows.shapes)
-    return replace(rows, shapes=shapes), parts
+    return owners, np.where(counts[owners] > 1, parts, -1)
+
+
+def parts_of(shapes: Array, parts: Array) -> Array:
+    chosen = shapes.copy()
+    chosen[parts >= 0] = shapely.get_geometry(shapes[parts >= 0], parts[parts >= 0])
+    return chosen
 
 
 def repeats(outlines: Array, files: Array) -> Array:

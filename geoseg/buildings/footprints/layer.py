@@ -107,7 +107,7 @@ class Footprints:
                 columns = self._own_columns(placed[kept], results[kept]) | self._their_columns(batch)
                 write(shapely.from_wkb(batch.shapes), columns | {"building_id": batch.ids.tolist()})
         if repeated:
-            logger.info("%d footprints repeat an earlier one, and are left out.", repeated)
+            logger.warning("%d footprints repeat an earlier one, and are left out.", repeated)
 
     def _survey(self, align: bool) -> Array:
         """A row on disk for each footprint. That of one which repeats another stays zero."""
