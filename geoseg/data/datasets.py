@@ -58,20 +58,26 @@ class SceneDataset(GeoDataset):
 
     def box(self, query: Query) -> Box:
         """The scene's pixels that are nearest to a query."""
-        x, y = query
-        left, top = (
-            self._grid.to_pixel_coordinates(np.array([(x.start, y.stop)]))[0].round().astype(int).tolist()
-        )
+        (x, y), origin, (width, height) = query, self._grid.transform, self._own_res
+        top, left = round((origin.f - y.stop) / height), round((x.start - origin.c) / width)
         rows, columns = _shape(query, self._own_res)
         return Box(top, left, top + rows, left + columns)
 
     def __getitem__(self, query: Any) -> dict[str, Any]:
-        x, y, _ = self._disambiguate_slice(query)
-        if self.crs is self._own_crs and (x.step, y.step) == self._own_res:
+        x, y = self._completed(query)
+        res = x.step or self.res[0], y.step or self.res[1]
+        if self.crs is self._own_crs and res == self._own_res:
             parts = self._read(self.box((x, y)))
         else:
-            parts = self._warped(_grid_of((x, y), (x.step, y.step), self.crs))
+            parts = self._warped(_grid_of((x, y), res, self.crs))
         return {name: torch.from_numpy(part) for name, part in parts.items()}
+
+    def _completed(self, query: Any) -> Query:
+        """TorchGeo fills open ends from the index, which takes as long as reading a patch does."""
+        ranges = query[:2] if isinstance(query, tuple) else ()
+        if len(ranges) < 2 or any(None in (each.start, each.stop) for each in ranges):
+            query = self._disambiguate_slice(query)
+        return query[0], query[1]
 
     def _read(self, box: Box) -> dict[str, Array]:
         if not box.overlap(self.scene.box):

@@ -94,18 +94,19 @@ class Scene:
             planes = np.array(np.load(path, mmap_mode="r")[inside.within(stored)])
         else:
             planes = self._from_source(inside).stacked()
+        patch = Patch.of(planes, self.imagery.channels)
+        if self.hidden and (hidden := self.hidden.overlap(inside)):
+            patch.mask[hidden.within(inside)] = NODATA
+            patch.gaps[hidden.within(inside)] = 0
+        if inside == box:
+            return patch
         rows = inside.top - box.top, box.bottom - inside.bottom
         columns = inside.left - box.left, box.right - inside.right
-        if inside != box:
-            planes = np.pad(planes, ((0, 0), rows, columns), "symmetric")
-        patch = Patch.of(planes, self.imagery.channels)
-        unlabelled = np.ones(box.shape, bool)
-        unlabelled[inside.within(box)] = False
-        if self.hidden and (hidden := self.hidden.overlap(box)):
-            unlabelled[hidden.within(box)] = True
-        patch.mask[unlabelled] = NODATA
-        patch.gaps[unlabelled] = 0
-        return patch
+        return replace(
+            Patch.of(np.pad(planes, ((0, 0), rows, columns), "symmetric"), self.imagery.channels),
+            mask=np.pad(patch.mask, (rows, columns), constant_values=NODATA),
+            gaps=np.pad(patch.gaps, (rows, columns)),
+        )
 
     def prepared(self, cache: Path | None, onto_roofs: bool) -> "Scene":
         """Read everything once, which checks it, to count the classes and to fill the `cache`."""

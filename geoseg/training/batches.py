@@ -103,14 +103,14 @@ class _Batches(Dataset[Batch]):
             patch = replace(patch, before=None, has_before=None)
         elif patch.before is None:
             patch = replace(patch, before=patch.image, has_before=np.ones_like(patch.mask))
-        vanished = np.zeros(patch.mask.shape, bool)
+        mask = patch.mask
         chance = self._recipe.drawn_damage if scene.sample.labels else 0
         if random.random() < chance / 3:
             patch = draw_rust(patch, scene.scheme, random)
         if random.random() < chance:
             patch, vanished = draw_damage(patch, scene.scheme, random)
-        # One image cannot show a building that left no trace.
-        mask = np.where(vanished, NODATA, patch.mask)
+            # One image cannot show a building that left no trace.
+            mask = np.where(vanished, NODATA, patch.mask)
         parts = {"image": patch.image, "mask": mask, "gaps": patch.gaps, "group": scene.group}
         if patch.has_before is None:
             return parts
