@@ -10,7 +10,7 @@ import torch
 
 from geoseg.errors import InputError
 from geoseg.models.model import Model
-from geoseg.training.corpus import Corpus
+from geoseg.training.corpus import Corpus, TrainingData
 from geoseg.training.recipes import Recipe
 from geoseg.training.validation import Validation
 
@@ -55,10 +55,12 @@ class Checkpoint:
     def at(cls, path: Path) -> "Checkpoint":
         return cls(path, _read(path)["began_in"] if path.exists() else FORMAT_VERSION)
 
-    def recipe_for(self, recipe: Recipe) -> Recipe:
+    def as_begun(self, data: TrainingData, recipe: Recipe) -> tuple[TrainingData, Recipe]:
+        """Version 1 also trained on the black or white collar around an image."""
         if self.began_in > 1:
-            return recipe
-        return replace(recipe, **_NOT_IN_VERSION_1, window=recipe.window or 1024)
+            return data, recipe
+        recipe = replace(recipe, **_NOT_IN_VERSION_1, window=recipe.window or 1024)
+        return replace(data, trims_collars=False), recipe
 
     def of_run(self, model: Model, corpus: Corpus, recipe: Recipe, processes: int) -> "Checkpoint":
         """Bound to whatever would change the run, but not to where the data lies."""

@@ -51,6 +51,7 @@ class TrainingData:
     gsd: float | None = None
     bands: Sequence[int] | None = None
     needs_pairs: bool = False
+    trims_collars: bool = True
 
 
 @dataclass(frozen=True)
@@ -173,6 +174,8 @@ def _groups(labelled: Sequence[Sample], target: Sequence[Sample], recipe: Recipe
 
 def _open_images(samples: Sequence[Sample], bands: Sequence[str], data: TrainingData) -> list[ImageFile]:
     images = [open_image(RasterSource(str(sample.image)), bands, data.bands) for sample in samples]
+    if not data.trims_collars:
+        images = [replace(image, validity=replace(image.validity, collars=())) for image in images]
     unscaled = [index for index, imagery in enumerate(images) if imagery.grid.pixel_size_m() is None]
     if data.gsd is not None and not (unscaled and 0 < data.gsd < np.inf):
         raise InputError(

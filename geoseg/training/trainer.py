@@ -87,7 +87,7 @@ def run_training(
         work_folder(folder.with_name(f"{folder.name}-node{node}") if node else folder) as scratch,
     ):
         checkpoint = Checkpoint.at(folder.with_name(f"{folder.name}.geoseg-work") / "checkpoint.pt")
-        recipe = checkpoint.recipe_for(recipe)
+        data, recipe = checkpoint.as_begun(data, recipe)
         pairs = can_learn_pairs(architecture, recipe, initial)
         corpus = load_corpus(
             data, recipe, initial, scratch, lambda done, total: show("Checking the data", done, total), pairs

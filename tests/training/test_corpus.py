@@ -50,6 +50,15 @@ def test_nodata_in_the_imagery_is_not_background():
     assert np.array_equal(found[50:], village()[50:])
 
 
+def test_a_black_collar_is_unlabelled_except_in_a_run_from_version_1():
+    pixels = painted(village(600, 600)) + np.random.default_rng(0).integers(0, 9, (3, 600, 600), np.uint8)
+    pixels[:, :200] = 0
+    image, labels = write_raster("a.tif", pixels), write_raster("b.tif", village(600, 600))
+    for trims in True, False:
+        found = labels_of(corpus_of(image, XBD, labels=labels, trims_collars=trims).train[0])
+        assert (found[:200] == 255).all() == trims
+
+
 def test_a_label_raster_on_another_grid_is_warped():
     labels = write_raster("labels.tif", village()[:, 60:].repeat(2, 0).repeat(2, 1), utm(0.25, left=500_030))
     (scene,) = corpus_of(write_village(), XBD, labels=labels).train
