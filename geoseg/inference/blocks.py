@@ -5,16 +5,22 @@ from typing import NamedTuple
 
 import numpy as np
 import shapely
+import zstandard
 
 from geoseg.arrays import Array, Box
 from geoseg.buildings.findings import BlockView, Findings
+from geoseg.inference.comparing import probabilities
 from geoseg.inference.job import Job
 from geoseg.inference.plan import Block
 from geoseg.inference.regrid import class_strips
 from geoseg.inference.stitching import Handover, Stitched, gather_patches, stitch
 from geoseg.inference.windows import WindowScorer
+from geoseg.rasters.imagery import ImageryReader
 from geoseg.schemes import NODATA
 from geoseg.vectors.placement import burn
+
+# Probabilities are kept to one part in this many.
+_STEPS = 1024
 
 
 class ClassRuns(NamedTuple):
@@ -30,50 +36,82 @@ class ClassRuns(NamedTuple):
 
 @dataclass(frozen=True)
 class BlockResult:
+    """`packed_probabilities` are there if the job keeps them, and the block has data."""
+
     block: Block
     classes: list[ClassRuns] = field(default_factory=list)
     findings: Findings = field(default_factory=Findings)
+    packed_probabilities: bytes = b""
+
+    def probabilities(self) -> Array:
+        """(classes, rows, columns) over the block's box of the model's grid. NaN is nodata."""
+        steps = np.frombuffer(zstandard.decompress(self.packed_probabilities), np.uint16)
+        values = np.where(steps > _STEPS, np.nan, steps / np.float32(_STEPS))
+        return values.reshape(-1, *self.block.box.shape)
 
 
-def predict_block(block: Block, job: Job, scorer: WindowScorer, handover: Handover) -> BlockResult:
-    model, patches = job.model, gather_patches(block, scorer, handover)
+def predict_block(block: Block, scorer: WindowScorer, handover: Handover) -> BlockResult:
+    job, patches = scorer.job, gather_patches(block, scorer, handover)
     if not patches:
         return BlockResult(block)
-    stitched = stitch(block.extent, patches, scorer.runtime, model)
+    stitched = stitch(block.extent, patches, job.model, scorer.runtime.engine.precision)
     del patches
-    box = block.box
+    view = _view_of(stitched, block.box)
+    classes = _class_runs(stitched, block.box, job, scorer.reader)
+    packed = _packed_probabilities(stitched, block.box, job) if job.keeps_probabilities else b""
+    return BlockResult(block, classes, job.finder.find(view), packed)
+
+
+def _view_of(stitched: Stitched, box: Box) -> BlockView:
     own, down, right = box.within(stitched.box), box.top - stitched.box.top, box.left - stitched.box.left
-    valid, winners = stitched.valid[own], stitched.winners[own]
-    view = BlockView(
-        box,
-        winners if valid.all() else np.where(valid, winners, np.uint8(NODATA)),
-        lambda rows, columns: stitched.probabilities_at(rows + down, columns + right),
-        stitched.ground[own],
+    marks = {name: plane[own] for name, plane in stitched.marks.items()}
+
+    def probabilities_at(rows: Array, columns: Array) -> Array:
+        return probabilities(stitched.scores_at(rows + down, columns + right), stitched.model)
+
+    def roofs_at(rows: Array, columns: Array) -> Array:
+        return np.asarray(marks["roofs"][rows, columns] / np.float32(255))
+
+    return BlockView(
+        box=box,
+        channels=_only_where(marks["valid"], stitched.winners[own]),
+        probabilities_at=probabilities_at,
+        ground=marks["ground"],
+        compared=marks.get("compared"),
+        roofs_at=roofs_at if "roofs" in marks else None,
     )
-    return BlockResult(block, _class_runs(stitched, box, scorer, job.within), job.finder.find(view))
 
 
-def _class_runs(
-    stitched: Stitched, block: Box, scorer: WindowScorer, within: Array | None
-) -> list[ClassRuns]:
-    scheme, source = stitched.model.scheme, scorer.reader.imagery.grid
+def _class_runs(stitched: Stitched, block: Box, job: Job, reader: ImageryReader) -> list[ClassRuns]:
+    scheme, source, within = job.model.scheme, job.imagery.grid, job.within
     ids = np.full(NODATA + 1, NODATA, np.uint8)
     ids[: len(scheme.ids)] = scheme.ids
     if within is not None:
-        scale = source.width / scorer.grid.width, source.height / scorer.grid.height
+        scale = source.width / job.grid.width, source.height / job.grid.height
         within = shapely.transform(within, lambda points: points * scale)
     runs = []
-    for box, channels in class_strips(stitched, block, scorer.grid.box, source.box):
-        has_data = (
-            stitched.valid[box.within(stitched.box)]
-            if source.box == scorer.grid.box
-            else scorer.reader.read_valid(box)
-        )
-        for valid in has_data, None if within is None else burn(within, box):
-            channels = (
-                channels if valid is None or valid.all() else np.where(valid, channels, np.uint8(NODATA))
-            )
+    for box, channels in class_strips(stitched, block, job.grid.box, source.box):
+        if source.box == job.grid.box:
+            channels = _only_where(stitched.marks["valid"][box.within(stitched.box)], channels)
+        else:
+            channels = _only_where(reader.read_valid(box), channels)
+        if within is not None:
+            channels = _only_where(burn(within, box), channels)
         flat = channels.ravel()
         starts = np.concatenate([[0], np.flatnonzero(flat[1:] != flat[:-1]) + 1])
         runs.append(ClassRuns(box, ids[flat[starts]], np.diff(starts, append=flat.size).astype(np.int32)))
     return runs
+
+
+def _only_where(valid: Array | None, channels: Array) -> Array:
+    return channels if valid is None or valid.all() else np.where(valid, channels, np.uint8(NODATA))
+
+
+def _packed_probabilities(stitched: Stitched, box: Box, job: Job) -> bytes:
+    own = box.within(stitched.box)
+    steps = (probabilities(stitched.scores[own], job.model).clip(0, 1) * _STEPS + 0.5).astype(np.uint16)
+    valid = stitched.marks["valid"][own]
+    if job.within is not None:
+        valid = valid & (burn(job.within, box) > 0)
+    steps[:, ~valid] = _STEPS + 1
+    return zstandard.compress(steps.tobytes(), 1)

@@ -16,7 +16,7 @@ Result = TypeVar("Result")
 # A scheduler's address, or a dask.distributed.Client.
 Scheduler = Any
 
-_PATIENCE_S = 60
+_CONNECTING_S, _PATIENCE_S = 10, 60
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ def connected(scheduler: Scheduler) -> Iterator[Cluster | None]:
         from distributed import Client  # slow to import
 
         try:
-            client = Client(os.fspath(scheduler), timeout=10, set_as_default=False)
+            client = Client(os.fspath(scheduler), timeout=_CONNECTING_S, set_as_default=False)
         except (OSError, ValueError) as error:
             raise InputError(f"--scheduler {scheduler}: no Dask scheduler answers there: {error}") from error
         with client:

@@ -15,7 +15,7 @@ from geoseg.inference.dask_cluster import Cluster
 from geoseg.inference.job import Job
 from geoseg.inference.local import run_blocks
 from geoseg.inference.plan import Block, Index
-from geoseg.inference.runtimes.devices import choose_device, open_runtime
+from geoseg.inference.runtimes.devices import open_runtime
 from geoseg.inference.runtimes.interface import Engine, Runtime
 from geoseg.models.model import Model
 
@@ -50,8 +50,11 @@ class _Setup:
                     paths[role] = folder / f"{role}{self.model.files[role].suffix}"
                     paths[role].write_bytes(content)
                 model = replace(self.model, **paths)  # type: ignore[arg-type]
-                device, rank = choose_device(self.device, model, math.inf), self.ranks.get(worker.address, 0)
-                wanted = _loaded[worker.address] = key, open_runtime(model, device, self.precision, rank)
+                rank = self.ranks.get(worker.address, 0)
+                wanted = _loaded[worker.address] = (
+                    key,
+                    open_runtime(model, self.device, self.precision, rank=rank),
+                )
         return wanted[1]
 
 

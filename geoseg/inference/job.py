@@ -15,7 +15,7 @@ from geoseg.buildings.findings import Finder
 from geoseg.inference.plan import Plan
 from geoseg.models.model import Model
 from geoseg.rasters.grid import Grid
-from geoseg.rasters.imagery import Imagery
+from geoseg.rasters.imagery import ImageFile, Imagery
 from geoseg.rasters.sources import RasterSource
 from geoseg.vectors.placement import outline
 from geoseg.version import __version__
@@ -23,7 +23,10 @@ from geoseg.version import __version__
 
 @dataclass(frozen=True, eq=False)
 class Job:
-    """`grid` is the model's, and `within` the area of interest in its pixels. It holds no open file."""
+    """`grid` is the model's, and `within` the area of interest in its pixels.
+
+    `before` is registered onto `imagery`. A job holds no open file.
+    """
 
     imagery: Imagery
     grid: Grid
@@ -31,6 +34,13 @@ class Job:
     model: Model
     within: Array | None
     finder: Finder
+    before: Imagery | None = None
+    keeps_probabilities: bool = False
+
+    @property
+    def images(self) -> tuple[ImageFile, ...]:
+        """Of both dates."""
+        return self.imagery.members + (self.before.members if self.before else ())
 
     def fingerprint(self, *more: object) -> bytes:
         """Changes with any field. A block sees nothing but its job, so no option can be left out."""

@@ -2,7 +2,7 @@
 
 import logging
 import struct
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import BinaryIO
@@ -13,14 +13,17 @@ from safetensors import numpy as tensors
 
 from geoseg.arrays import Array, Box
 from geoseg.buildings.findings import Findings
+from geoseg.errors import InputError
 from geoseg.inference.blocks import BlockResult, ClassRuns
 from geoseg.inference.job import Job
 from geoseg.inference.local import Executor
 from geoseg.inference.plan import START, Plan
+from geoseg.rasters.imagery import ImageFile
 
 logger = logging.getLogger(__name__)
 
 _LENGTH = struct.Struct("<I")
+_MOST_WATCHED_FILES = 16
 
 
 def resumable(job: Job, executor: Executor, path: Path) -> Generator[BlockResult, None, None]:
@@ -36,12 +39,36 @@ def resumable(job: Job, executor: Executor, path: Path) -> Generator[BlockResult
             file.truncate(0)
             file.write(fingerprint)
         packer = zstandard.ZstdCompressor(1, write_checksum=True)
-        with closing(executor.run(job, last)) as results:
+        with closing(_from_unchanged_imagery(executor.run(job, last), job)) as results:
             for result in results:
                 packed = packer.compress(_encoded(result))
                 file.write(_LENGTH.pack(len(packed)) + packed)
                 file.flush()
                 yield result
+
+
+def _from_unchanged_imagery(
+    results: Generator[BlockResult, None, None], job: Job
+) -> Generator[BlockResult, None, None]:
+    """A raster that is rewritten meanwhile would give a map that is half of each."""
+    # Asking a server, or about thousands of files, is left for the end.
+    watched = [image for image in job.images if image.stamps]
+    if sum(len(image.stamps) for image in watched) > _MOST_WATCHED_FILES:
+        watched = []
+    with closing(results):
+        try:
+            for result in results:
+                _check_unchanged(watched)
+                yield result
+        except InputError:
+            _check_unchanged(watched)  # the likelier cause of a failed read
+            raise
+    _check_unchanged(job.images)
+
+
+def _check_unchanged(images: Sequence[ImageFile]) -> None:
+    for image in images:
+        image.check_unchanged()
 
 
 @contextmanager
@@ -68,23 +95,26 @@ def _records(file: BinaryIO) -> Iterator[bytes]:
 
 
 def _encoded(result: BlockResult) -> bytes:
-    arrays = {"index": np.array(result.block.index)}
-    for number, (box, ids, lengths) in enumerate(result.classes):
-        arrays |= {f"class box {number}": np.array(box), f"ids {number}": ids, f"lengths {number}": lengths}
+    arrays = {
+        "index": np.array(result.block.index),
+        "class boxes": np.array([runs.box for runs in result.classes], np.int64),
+        "probabilities": np.frombuffer(result.packed_probabilities, np.uint8),
+    }
+    for number, runs in enumerate(result.classes):
+        arrays |= {f"class ids {number}": runs.ids, f"class lengths {number}": runs.lengths}
     arrays |= result.findings.to_arrays()
     return bytes(tensors.save({name: np.ascontiguousarray(array) for name, array in arrays.items()}))
 
 
 def _decoded(record: bytes, plan: Plan) -> BlockResult:
     arrays: dict[str, Array] = tensors.load(record)
-
-    def boxes(kind: str) -> Iterator[tuple[int, Box]]:
-        count = sum(name.startswith(f"{kind} box") for name in arrays)
-        return ((number, Box(*arrays[f"{kind} box {number}"].tolist())) for number in range(count))
-
     row, column = arrays["index"].tolist()
     return BlockResult(
-        plan.block((row, column)),
-        [ClassRuns(box, arrays[f"ids {n}"], arrays[f"lengths {n}"]) for n, box in boxes("class")],
-        Findings.from_arrays(arrays),
+        block=plan.block((row, column)),
+        classes=[
+            ClassRuns(Box(*box), ids=arrays[f"class ids {number}"], lengths=arrays[f"class lengths {number}"])
+            for number, box in enumerate(arrays["class boxes"].tolist())
+        ],
+        findings=Findings.from_arrays(arrays),
+        packed_probabilities=arrays["probabilities"].tobytes(),
     )

@@ -1,7 +1,7 @@
 """Running blocks on this computer's threads."""
 
 from collections.abc import Callable, Generator, Iterable
-from contextlib import closing
+from contextlib import ExitStack, closing
 from functools import partial
 from typing import Protocol
 
@@ -37,9 +37,12 @@ def run_blocks(
     job: Job, runtime: Runtime, blocks: Iterable[Block], includes: Callable[[Index], bool]
 ) -> Generator[BlockResult, None, None]:
     """Each result in turn, computed a bounded way ahead. `includes` tells which blocks are in `blocks`."""
-    threads = runtime.prepare(job.plan.window_shape, job.plan.window_count)
+    dates = 2 if job.before and job.model.takes_before else 1
+    threads = runtime.prepare(job.plan.window_shape, job.plan.window_count, dates)
     handover = Handover(job.plan, job.model.output_channels, includes)
-    with closing(job.imagery.reader()) as reader:
-        scorer = WindowScorer(reader, job.grid, job.plan, runtime, job.finder.describe_ground)
-        tasks = (partial(predict_block, block, job, scorer, handover) for block in blocks)
+    with ExitStack() as stack:
+        reader = stack.enter_context(closing(job.imagery.reader()))
+        before_reader = stack.enter_context(closing(job.before.reader())) if job.before else None
+        scorer = WindowScorer(job, runtime, reader, before_reader)
+        tasks = (partial(predict_block, block, scorer, handover) for block in blocks)
         yield from in_order(tasks, threads, _BLOCKS_AHEAD_PER_THREAD)

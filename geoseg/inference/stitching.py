@@ -9,7 +9,6 @@ import numpy as np
 from geoseg.arrays import Array, Box
 from geoseg.errors import GeosegError
 from geoseg.inference.plan import Block, Index, Plan
-from geoseg.inference.runtimes.interface import DeviceArray, Runtime
 from geoseg.inference.windows import Patch, WindowScorer
 from geoseg.models.model import Model
 
@@ -67,58 +66,57 @@ class Handover:
 
 @dataclass(frozen=True)
 class Stitched:
-    """Blended scores over `box`, with each pixel's best channel and whether it has data."""
+    """Blended scores over `box`, with each pixel's best channel, and the patches' `marks`."""
 
     box: Box
     winners: Array
-    valid: Array
-    ground: Array
-    scores: DeviceArray
-    runtime: Runtime
+    marks: dict[str, Array]
+    scores: Array
     model: Model
 
     def scores_at(self, rows: Array, columns: Array) -> Array:
-        """Scores (channels, n) at positions in this block's arrays. Only these leave the device."""
-        positions = self.runtime.to_device(rows * self.box.shape[1] + columns)
-        return self.runtime.to_host(self.scores.reshape(len(self.scores), -1)[:, positions])
-
-    def probabilities_at(self, rows: Array, columns: Array) -> Array:
-        scores = np.array(self.scores_at(rows, columns), order="C")
-        if not self.model.outputs_probabilities:
-            exponentials = np.exp(scores - scores.max(axis=0))
-            scores = exponentials / exponentials.sum(axis=0)
-        elif self.model.threshold is not None:
-            scores[0] = 1 - scores[1]
-        return scores
+        """Scores (channels, n) at positions in this block's arrays."""
+        positions = rows * self.box.shape[1] + columns
+        return np.asarray(self.scores.reshape(len(self.scores), -1).take(positions, axis=1))
 
 
 def gather_patches(block: Block, scorer: WindowScorer, handover: Handover) -> list[Patch]:
     """The patches of every window that reaches into the block."""
-    patches = handover.give(block, scorer.score)
-    for earlier in scorer.plan.neighbours(block, -1):
+    plan, patches = scorer.job.plan, handover.give(block, scorer.score)
+    for earlier in plan.neighbours(block, -1):
         given = handover.take(earlier, block)
-        patches += scorer.score(scorer.plan.windows_reaching(earlier, block)) if given is None else given
+        patches += scorer.score(plan.windows_reaching(earlier, block)) if given is None else given
     return patches
 
 
-def stitch(box: Box, patches: list[Patch], runtime: Runtime, model: Model) -> Stitched:
+def stitch(box: Box, patches: list[Patch], model: Model, precision: str) -> Stitched:
     """The result is right within `box`, and may reach beyond it. The patches are used up."""
     # Always in the same order, so that rounding does not depend on the block size.
     patches = sorted(patches, key=lambda patch: patch.window, reverse=True)
     if model.threshold is None and patches[0].box.overlap(box) == box:
-        _, box, scores, valid, ground = patches.pop(0)
+        whole = patches.pop(0)
+        box, scores, marks = whole.box, whole.scores, whole.marks
     else:
-        scores, valid = runtime.empty((len(model.scheme.classes), *box.shape)), np.zeros(box.shape, bool)
-        ground = np.zeros(box.shape, np.uint8)
-        scores[0], scores[1:] = model.threshold or 0, 0
+        scores = np.zeros((len(model.scheme.classes), *box.shape), np.float32)
+        scores[0] = model.threshold or 0
+        marks = {name: np.zeros(box.shape, plane.dtype) for name, plane in patches[0].marks.items()}
     for patch in patches:
         if shared := patch.box.overlap(box):
             here, there = shared.within(box), shared.within(patch.box)
             scores[-model.output_channels :][here] += patch.scores[there]
-            valid[here] |= patch.valid[there]
-            np.maximum(ground[here], patch.ground[there], out=ground[here])
-    winners, finite = runtime.argmax(scores)
-    if not finite:
-        advice = "" if runtime.engine.precision == "float32" else " It may overflow: try --precision float32."
+            for name, plane in marks.items():
+                np.maximum(plane[here], patch.marks[name][there], out=plane[here])
+    winners, best = _best_channels(scores)
+    if not np.isfinite(best).all():
+        advice = "" if precision == "float32" else " It may overflow: try --precision float32."
         raise GeosegError(f"the model '{model.name}' gave scores that are not numbers.{advice}")
-    return Stitched(box, winners, valid, ground, scores, runtime, model)
+    return Stitched(box, winners, marks, scores, model)
+
+
+def _best_channels(scores: Array) -> tuple[Array, Array]:
+    """The first best channel and its score. Several times faster than np.argmax, which would transpose."""
+    best, winners = scores[0].copy(), np.zeros(scores.shape[1:], np.uint8)
+    for channel in range(1, len(scores)):
+        np.maximum(winners, (scores[channel] > best) * np.uint8(channel), out=winners)
+        np.maximum(best, scores[channel], out=best)
+    return winners, best

@@ -1,77 +1,118 @@
 """Reading windows and scoring them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from geoseg.arrays import Array, Box
-from geoseg.inference.plan import Index, Plan, with_pixels_before
-from geoseg.inference.runtimes.interface import DeviceArray, Runtime
-from geoseg.rasters.grid import Grid
+from geoseg.inference.comparing import DatedScores, compared_scores, roof_scores
+from geoseg.inference.job import Job
+from geoseg.inference.plan import Index, with_pixels_before
+from geoseg.inference.runtimes.interface import Runtime
 from geoseg.rasters.imagery import ImageryReader
 from geoseg.rasters.resample import fill_missing, read_resampled
 
 
 class Patch(NamedTuple):
-    """One window's weighted scores over `box`, where it has data, and what its imagery says of the ground."""
+    """One window's weighted scores over `box`, and its `marks`, of which a pixel keeps its windows' highest.
+
+    These are `valid` (where it has data), and `ground`, `compared` and `roofs` as a `BlockView` takes them.
+    """
 
     window: Index
     box: Box
-    scores: DeviceArray
-    valid: Array
-    ground: Array
+    scores: Array
+    marks: dict[str, Array]
 
     def cut(self, box: Box) -> "Patch":
         """A copy of the part in `box`, which lets the rest be freed."""
         part = box.within(self.box)
-        return Patch(
-            self.window, box, self.scores[part] * 1, self.valid[part].copy(), self.ground[part].copy()
-        )
+        marks = {name: plane[part].copy() for name, plane in self.marks.items()}
+        return Patch(self.window, box, self.scores[part].copy(), marks)
+
+
+class _View(NamedTuple):
+    """One date's picture of a window, with no holes, and where it really has data."""
+
+    pixels: Array
+    valid: Array
 
 
 @dataclass(frozen=True)
 class WindowScorer:
-    reader: ImageryReader
-    grid: Grid
-    plan: Plan
+    job: Job
     runtime: Runtime
-    describe_ground: Callable[[Array], Array]
+    reader: ImageryReader
+    before_reader: ImageryReader | None = None
 
     def score(self, windows: Sequence[Index]) -> list[Patch]:
         """Patches for the windows that have data."""
-        inputs, found = [], []
-        for window in windows:
-            box, span = self.plan.reads(window), self.plan.span(window)
-            pixels, coverage = read_resampled(self.reader, self.grid, box)
-            valid = None
-            if coverage is not None:
-                if not (coverage[span.within(box)] > 0).any():
-                    continue
-                valid, pixels = coverage[span.within(box)] >= 0.5, fill_missing(pixels, coverage > 0)
-            found.append((window, valid, self.describe_ground(pixels)[span.within(box)]))
-            padding = [(0, side - size) for side, size in zip(self.plan.window_shape, box.shape, strict=True)]
-            inputs.append(pixels if box.shape == self.plan.window_shape else _mirrored(pixels, padding))
-        return [
-            self._patch(scores, *about) for scores, about in zip(self.runtime.run(inputs), found, strict=True)
-        ]
+        views = {window: view for window in windows if (view := self._view(self.reader, window))}
+        if self.before_reader:
+            return list(self._compared(views, self.before_reader))
+        scores = self.runtime.run([view.pixels for view in views.values()])
+        return [self._patch(window, views[window], own) for window, own in zip(views, scores, strict=True)]
 
-    def _patch(self, scores: DeviceArray, window: Index, valid: Array | None, ground: Array) -> Patch:
+    def _compared(self, views: dict[Index, _View], before_reader: ImageryReader) -> Iterator[Patch]:
+        model = self.job.model
+        befores = {window: self._view(before_reader, window) for window in views}
+        pairs = [(view.pixels, (befores[window] or view).pixels) for window, view in views.items()]
+        for window, pair, scores in zip(views, pairs, self._pair_scores(pairs), strict=True):
+            after, before = map(DatedScores, pair, scores)
+            view, before_view = views[window], befores[window]
+            compared = before_view.valid if before_view else np.zeros_like(view.valid)
+            roofs = roof_scores(after.scores, model)
+            yield self._patch(
+                window, view, compared_scores(after, before, compared, model), compared=compared, roofs=roofs
+            )
+
+    def _pair_scores(self, pairs: Sequence[tuple[Array, Array]]) -> Iterator[Sequence[Array]]:
+        """Each after image's, with the pair head's or, if the model has none, the before image's."""
+        if self.job.model.takes_before:
+            for scores in self.runtime.run([np.concatenate(pair) for pair in pairs]):
+                yield np.split(scores, 2)
+        else:
+            each = self.runtime.run([pixels for pair in pairs for pixels in pair])
+            for after in each:
+                yield after.copy(), next(each)
+
+    def _view(self, reader: ImageryReader, window: Index) -> _View | None:
+        """None where the window's span has no data. A scene smaller than a window is mirrored to fill it."""
+        plan = self.job.plan
+        box = plan.reads(window)
+        pixels, coverage = read_resampled(reader, self.job.grid, box)
+        valid = np.ones(box.shape, bool)
+        if coverage is not None:
+            if not (coverage[plan.span(window).within(box)] > 0).any():
+                return None
+            pixels, valid = fill_missing(pixels, coverage > 0), coverage >= 0.5
+        if box.shape != plan.window_shape:
+            padding = [(0, side - size) for side, size in zip(plan.window_shape, box.shape, strict=True)]
+            pixels, valid = (
+                np.pad(pixels, [(0, 0), *padding], "symmetric"),
+                np.pad(valid, padding, "symmetric"),
+            )
+        return _View(pixels, valid)
+
+    def _patch(self, window: Index, view: _View, scores: Array, **marks: Array) -> Patch:
         """With an empty row and column before the span, so that a block can be stitched in place."""
-        span = self.plan.span(window)
+        plan = self.job.plan
+        span = plan.span(window)
         box = with_pixels_before(span)
-        weighted, has_data = self.runtime.empty((len(scores), *box.shape)), np.zeros(box.shape, bool)
-        weighted[:, 0], weighted[:, :, 0] = 0, 0
-        weighted[span.within(box)] = scores[span.within(self.plan.reads(window))]
-        has_data[span.within(box)] = True if valid is None else valid
+
+        def placed(values: Array) -> Array:
+            planes = np.empty((*values.shape[:-2], *box.shape), values.dtype)
+            planes[..., 0, :] = planes[..., 0] = 0
+            planes[span.within(box)] = values[span.within(plan.reads(window))]
+            return planes
+
+        weighted = placed(scores)
         own = weighted[span.within(box)]
-        for rows, weights in self.plan.rows.ramps(window[0]):
-            own[:, rows] *= self.runtime.to_device(weights[:, None])
-        for columns, weights in self.plan.columns.ramps(window[1]):
-            own[:, :, columns] *= self.runtime.to_device(weights)
-        return Patch(window, box, weighted, has_data, np.pad(ground, ((1, 0), (1, 0))))
-
-
-def _mirrored(pixels: Array, padding: list[tuple[int, int]]) -> Array:
-    return np.pad(pixels, [(0, 0), *padding], mode="symmetric")
+        for rows, weights in plan.rows.ramps(window[0]):
+            own[:, rows] *= weights[:, None]
+        for columns, weights in plan.columns.ramps(window[1]):
+            own[:, :, columns] *= weights
+        marks |= {"valid": view.valid, "ground": self.job.finder.describe_ground(view.pixels)}
+        return Patch(window, box, weighted, {name: placed(plane) for name, plane in marks.items()})

@@ -24,7 +24,9 @@ def choose_bands(
         if len(given) not in (1, len(wanted)):
             raise InputError(f"--bands names {len(given)} bands, but the model takes {len(wanted)}")
         if not all(1 <= band <= dataset.count for band in given):
-            raise InputError(f"{name}: --bands must be from 1 to {dataset.count}, its number of bands")
+            raise InputError(
+                f"{name}: has no bands {','.join(map(str, given))}. Give --bands, from 1 to {dataset.count}."
+            )
         return list(given)
     tagged = {tag.name: band for band, tag in enumerate(dataset.colorinterp, 1)}
     described = {text.lower(): band for band, text in enumerate(dataset.descriptions, 1) if text}
@@ -41,6 +43,11 @@ def choose_bands(
         f"{name}: it does not say which of its {dataset.count} bands are {', '.join(wanted)}. "
         "Give --bands, such as --bands 3,2,1."
     )
+
+
+def layout_of(dataset: Dataset) -> tuple[str, ...]:
+    """The same for rasters of one product, whose bands hold the same things."""
+    return *dataset.dtypes, *(tag.name for tag in dataset.colorinterp), *map(str, dataset.descriptions)
 
 
 def is_tiled(dataset: Dataset) -> bool:

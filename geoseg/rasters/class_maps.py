@@ -1,11 +1,11 @@
-"""Class maps: Cloud-Optimised GeoTIFFs that carry their own class scheme."""
+"""Class maps: Cloud-Optimised GeoTIFFs that carry their own class scheme. Also their probabilities."""
 
 import json
+import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-import numpy as np
 import rasterio
 import rasterio.shutil
 
@@ -22,11 +22,34 @@ _SCHEME_TAG = "GEOSEG_SCHEME"
 _MANY_EMPTY_PIXELS = 10**9
 
 
+Write = Callable[[Box, Array], None]
+
+
 @contextmanager
-def write_class_map(
-    path: Path, grid: Grid, scheme: Scheme, tags: Mapping[str, str]
-) -> Iterator[Callable[[Box, Array], None]]:
+def write_class_map(path: Path, grid: Grid, scheme: Scheme, tags: Mapping[str, str]) -> Iterator[Write]:
     """Yield a function that writes class ids into a box. Whatever is not written is nodata."""
+    with _write_cog(path, grid, 1, "uint8", NODATA) as (dataset, write):
+        dataset.write_colormap(1, {entry.id: entry.rgb for entry in scheme.classes})
+        dataset.set_band_description(1, "class")
+        dataset.update_tags(1, **{f"CLASS_{entry.id}": entry.name for entry in scheme.classes})
+        own_tags = {_FORMAT_TAG: FORMAT_VERSION, _SCHEME_TAG: json.dumps(scheme.to_dict())}
+        dataset.update_tags(**own_tags, **tags)
+        yield lambda box, ids: write(box, ids[None])
+
+
+@contextmanager
+def write_probabilities(path: Path, grid: Grid, scheme: Scheme, tags: Mapping[str, str]) -> Iterator[Write]:
+    """The same for a band of probabilities for each class, in which nodata is NaN."""
+    with _write_cog(path, grid, len(scheme.classes), "float32", math.nan) as (dataset, write):
+        dataset.descriptions = scheme.names
+        dataset.update_tags(**tags)
+        yield write
+
+
+@contextmanager
+def _write_cog(
+    path: Path, grid: Grid, bands: int, dtype: str, nodata: float
+) -> Iterator[tuple[Dataset, Write]]:
     # A COG can only be written by copying a finished raster.
     draft, written = path.with_suffix(".draft.tif"), 0
     with rasterio.open(
@@ -35,11 +58,11 @@ def write_class_map(
         driver="GTiff",
         height=grid.height,
         width=grid.width,
-        count=1,
-        dtype="uint8",
+        count=bands,
+        dtype=dtype,
         crs=grid.crs,
         transform=None if grid.transform.is_identity else grid.transform,
-        nodata=NODATA,
+        nodata=nodata,
         tiled=True,
         blockxsize=512,
         blockysize=512,
@@ -48,18 +71,14 @@ def write_class_map(
         sparse_ok=True,
         bigtiff="yes",
     ) as dataset:
-        dataset.write_colormap(1, {entry.id: entry.rgb for entry in scheme.classes})
-        dataset.set_band_description(1, "class")
-        dataset.update_tags(1, **{f"CLASS_{entry.id}": entry.name for entry in scheme.classes})
-        own_tags = {_FORMAT_TAG: FORMAT_VERSION, _SCHEME_TAG: json.dumps(scheme.to_dict())}
-        dataset.update_tags(**{VERSION_TAG: __version__}, **own_tags, **tags)
+        dataset.update_tags(**{VERSION_TAG: __version__})
 
-        def write(box: Box, ids: Array) -> None:
+        def write(box: Box, values: Array) -> None:
             nonlocal written
-            dataset.write(ids[None], window=box.ranges)
-            written += ids.size
+            dataset.write(values, window=box.ranges)
+            written += math.prod(box.shape)
 
-        yield write
+        yield dataset, write
     rasterio.shutil.copy(
         draft,
         path,
@@ -86,20 +105,3 @@ def stored_scheme(dataset: Dataset, name: str) -> Scheme | None:
         return Scheme.from_dict(json.loads(tags[_SCHEME_TAG]), name)
     except ValueError as error:
         raise InputError(f"{name}: its {_SCHEME_TAG} tag is damaged; give --classes") from error
-
-
-def read_channels(dataset: Dataset, name: str, box: Box, scheme: Scheme) -> Array:
-    """Each pixel's position in `scheme`, or NODATA."""
-    values = dataset.read(1, window=box.ranges)
-    channels = np.full(values.shape, NODATA, np.uint8)
-    unknown = (dataset.read_masks(1, window=box.ranges) > 0) & (values != NODATA) & ~np.isnan(values)
-    for channel, class_id in enumerate(scheme.ids):
-        matches = unknown & (values == class_id)
-        channels[matches] = channel
-        unknown ^= matches
-    if unknown.any():
-        raise InputError(
-            f"{name}: holds the value {values[unknown][0]}, which is no class of the scheme "
-            f"'{scheme.name}'. Give the right one with --classes."
-        )
-    return channels

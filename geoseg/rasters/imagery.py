@@ -4,12 +4,12 @@ import math
 import os
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, nullcontext, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 from rasterio.enums import ColorInterp
@@ -17,7 +17,15 @@ from rasterio.errors import RasterioError
 
 from geoseg.arrays import Array, Box
 from geoseg.errors import InputError
-from geoseg.rasters.bands import RGB, SAMPLES_PER_SIDE, choose_bands, is_tiled, sample_boxes, sample_level
+from geoseg.rasters.bands import (
+    RGB,
+    SAMPLES_PER_SIDE,
+    choose_bands,
+    is_tiled,
+    layout_of,
+    sample_boxes,
+    sample_level,
+)
 from geoseg.rasters.grid import Grid, usable_grid
 from geoseg.rasters.sources import VERSION_TAG, Dataset, RasterSource, check_whole, local_files
 from geoseg.rasters.stretch import Stretch, ground_stretch
@@ -95,8 +103,8 @@ class ImageryReader(Protocol):
 class ImageFile:
     """How to read one raster. It holds no open file, so it can be sent to another process.
 
-    `layout` is the same for rasters that hold the same kinds of bands. `stamps` are its files' when it
-    was opened, and `glimpse` is a few pixels of a raster that has none, such as a URL.
+    `stamps` are its files' when it was opened, and
+    `glimpse` is a few pixels of a raster that has none, such as a URL.
     """
 
     source: RasterSource
@@ -204,7 +212,7 @@ def open_image(
                 levels=(Level(None, *dataset.shape), *(Level(n, *o.shape) for n, o in enumerate(overviews))),
                 tiled=is_tiled(dataset),
                 dtype=dtype,
-                layout=(dtype, *(tag.name for tag in dataset.colorinterp), *map(str, dataset.descriptions)),
+                layout=layout_of(dataset),
                 channels=len(wanted),
                 validity=Validity.of([dataset, *overviews], chosen, nodata, grid.gsd()),
                 palette=palette,
@@ -219,6 +227,44 @@ def open_image(
     if image.dtype != "uint8" and image.palette is None:
         image = replace(image, stretch=ground_stretch(image.samples()))
     return image
+
+
+@dataclass(frozen=True)
+class ImageryOptions:
+    """How a run opens its rasters, which its record keeps."""
+
+    model_bands: Sequence[str] = RGB
+    bands: Sequence[int] | None = None
+    before_bands: Sequence[int] | None = None
+    gsd: float | None = None
+    nodata: float | None = None
+    crs: str | None = None
+
+    @classmethod
+    def among(cls, values: Mapping[str, Any]) -> "ImageryOptions":
+        return cls(**{option.name: values[option.name] for option in fields(cls) if option.name in values})
+
+    def open_after(self, source: RasterSource) -> ImageFile:
+        return open_image(source, self.model_bands, self.bands, self.gsd, self.nodata, self.crs)
+
+    def open_before(self, source: RasterSource, after: ImageFile) -> ImageFile:
+        """`bands` and `nodata` apply if it is the same product as `after`, and `crs` if it lacks one."""
+
+        def own_options() -> ImageryOptions:
+            with source.opened() as dataset:
+                is_alike = layout_of(dataset) == after.layout
+                lacks_crs = not (dataset.transform.is_identity or Grid.of(dataset).is_on_earth)
+            return ImageryOptions(
+                self.model_bands,
+                bands=self.before_bands or (self.bands if is_alike else None),
+                nodata=self.nodata if is_alike else None,
+                crs=self.crs if lacks_crs else None,
+            )
+
+        try:
+            return source.attempt(own_options).open_after(source)
+        except InputError as error:
+            raise InputError(str(error).replace("--bands", "--before-bands")) from None
 
 
 def _glimpse(image: ImageFile) -> bytes:

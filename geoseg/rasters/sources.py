@@ -226,9 +226,13 @@ class RasterSource:
             return False
 
 
+def is_several(rasters: object) -> bool:
+    return isinstance(rasters, list | tuple | set | Iterator)
+
+
 def raster_sources(rasters: object, option: str = "the imagery") -> list[RasterSource]:
     """Of one `RasterLike` or a list of them. A folder stands for the images in it."""
-    given = rasters if isinstance(rasters, list | tuple | set | Iterator) else [rasters]
+    given: Any = rasters if is_several(rasters) else [rasters]
     sources = []
     for source in (RasterSource.of(raster, option) for raster in given):
         sources += _images_in(source) if Path(source.location).is_dir() else [source]

@@ -56,6 +56,7 @@ class Delivery:
             derived = [
                 files.record,
                 files.page,
+                files.scores,
                 *files.exports(earlier.layers, earlier.description.exports).values(),
             ]
             stale = [path for path in derived if path not in outputs and not file_ids([path]) & inputs]

@@ -2,9 +2,9 @@
 
 import math
 import os
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, closing
-from dataclasses import dataclass, fields, replace
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
@@ -15,23 +15,29 @@ from geoseg.buildings.description import Description, Link, ResultFiles
 from geoseg.buildings.findings import Finder
 from geoseg.buildings.record import Record
 from geoseg.errors import GeosegError
+from geoseg.inference.comparing import BORNE_SHIFT_M, check_comparable
 from geoseg.inference.dask_cluster import Cluster, Scheduler
 from geoseg.inference.dask_executor import DaskExecutor
 from geoseg.inference.job import Job, plan_windows
 from geoseg.inference.journal import resumable
 from geoseg.inference.local import Executor, LocalExecutor
-from geoseg.inference.runtimes.devices import check_device, choose_device, open_runtime
+from geoseg.inference.runtimes.devices import check_device, open_runtime
 from geoseg.models.loading import ModelOptions, Normalisation, load_model
 from geoseg.models.model import Model
-from geoseg.rasters.class_maps import write_class_map
-from geoseg.rasters.imagery import ImageFile, Imagery, open_image
+from geoseg.rasters.before import Registration, before_images_on, moved_onto, register
+from geoseg.rasters.class_maps import write_class_map, write_probabilities
+from geoseg.rasters.grid import require_place_on_earth
+from geoseg.rasters.imagery import ImageFile, Imagery, ImageryOptions, Stamp
 from geoseg.rasters.mosaic import Mosaic
 from geoseg.rasters.resample import grid_at
-from geoseg.rasters.sources import PathLike, RasterSource
-from geoseg.schemes import NODATA, SchemeLike
+from geoseg.rasters.sources import PathLike, RasterLike, RasterSource, raster_sources
+from geoseg.schemes import NODATA, Scheme, SchemeLike
 from geoseg.zones.aoi import Aoi, AoiLike
 
 Failures = list[tuple[str, GeosegError]]
+
+# These are in the job's fingerprint already, or have no bearing on the result.
+_NOT_IN_REQUEST = ("model", "before", "scheduler", "overwrite", "progress")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,6 +47,11 @@ class MapOptions(BuildingOptions):
     model: PathLike = defaults.MODEL
     gsd: float | None = None
     bands: Sequence[int] | None = None
+    nodata: float | None = None
+    crs: str | None = None
+    before: RasterLike | Sequence[RasterLike] | None = None
+    before_bands: Sequence[int] | None = None
+    scores: bool = False
     aoi: AoiLike | None = None
     mosaic: bool = False
     device: str = "auto"
@@ -57,61 +68,140 @@ class MapOptions(BuildingOptions):
             self.model, ModelOptions(self.classes, self.model_gsd, self.normalise, self.window)
         )
         check_device(self.device, self.precision, model)
+        if self.before_sources:
+            check_comparable(model)
         return model
+
+    @cached_property
+    def before_sources(self) -> list[RasterSource]:
+        return [] if self.before is None else raster_sources(self.before, "--before")
+
+    @cached_property
+    def reading(self) -> ImageryOptions:
+        model = self.loaded_model
+        bands = model.band_numbers if self.bands is None else self.bands
+        return ImageryOptions(
+            model_bands=model.bands,
+            bands=bands,
+            before_bands=self.before_bands,
+            gsd=self.gsd,
+            nodata=self.nodata,
+            crs=None if self.crs is None else str(self.crs),
+        )
 
     @cached_property
     def area(self) -> Aoi | None:
         return None if self.aoi is None else Aoi.of(self.aoi)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class PlannedMap:
     """One raster or mosaic, checked as far as it can be before the long work."""
 
     job: Job
-    members: Sequence[ImageFile]
+    registration: Registration = field(default_factory=Registration)
 
     @property
     def source(self) -> RasterSource:
         return self.job.imagery.source
 
+    @property
+    def before_images(self) -> tuple[ImageFile, ...]:
+        return self.job.before.members if self.job.before else ()
+
+
+@dataclass(frozen=True)
+class Run:
+    """How a map came about. Its record keeps this among the options. `request` is from `request_digest`."""
+
+    request: str | None
+    device: str
+    precision: str
+    nodata_share: float
+
+    @classmethod
+    def of(cls, record: Record) -> "Run | None":
+        stored = record.description.options.get("run")
+        return cls(**stored) if stored else None
+
 
 @dataclass(frozen=True)
 class FinishedMap:
     record: Record
-    nodata_share: float
+    run: Run
+
+
+@contextmanager
+def noting(failures: Failures, source: RasterSource) -> Iterator[None]:
+    """Add an error to the `failures`, so that the other rasters go on."""
+    try:
+        yield
+    except GeosegError as error:
+        failures.append((str(source), error))
 
 
 def plan_maps(sources: Sequence[RasterSource], options: MapOptions) -> tuple[list[PlannedMap], Failures]:
     model, area = options.loaded_model, options.area
-    opened, planned, failures = [], [], Failures()
+    opened: list[ImageFile] = []
+    failures = Failures()
     for source in sources:
-        try:
-            image = open_image(source, model.bands, options.bands, options.gsd)
+        with noting(failures, source):
+            image = options.reading.open_after(source)
             grid_at(image.grid, model.gsd, str(source))
             opened.append(image)
-        except GeosegError as error:
-            failures.append((str(source), error))
-    groups: list[tuple[Imagery, Sequence[ImageFile]]] = [(image, [image]) for image in opened]
+    scenes: Sequence[Imagery] = opened
     if options.mosaic:
         # A mosaic without one of its rasters would have a silent hole.
-        groups = [(Mosaic.of(opened), opened)] if opened and not failures else []
-    for imagery, members in groups:
-        try:
+        scenes = [Mosaic.of(opened)] if opened and not failures else []
+
+    planned = []
+    befores: dict[tuple[str, ...], list[ImageFile]] = {}
+    for imagery in scenes:
+        first = imagery.members[0]
+        if first.layout not in befores:
+            befores[first.layout] = [
+                options.reading.open_before(each, first) for each in options.before_sources
+            ]
+        with noting(failures, imagery.source):
             grid = grid_at(imagery.grid, model.gsd, str(imagery.source))
+            if any(layer.crs and layer.crs != grid.crs for layer in options.footprint_layers):
+                require_place_on_earth(grid, str(imagery.source), "take footprints in another CRS")
             within = area.on(grid, str(imagery.source)) if area else None
-            job = Job(
-                imagery,
-                grid,
-                plan_windows(imagery, grid, model, within),
-                model,
-                within,
-                Finder(grid, model.scheme),
+            plan = plan_windows(imagery, grid, model, within)
+            job = Job(imagery, grid, plan, model, within, Finder(grid, model.scheme), None, options.scores)
+            planned.append(
+                _with_before(job, befores[first.layout]) if options.before_sources else PlannedMap(job)
             )
-            planned.append(PlannedMap(job, members))
-        except GeosegError as error:
-            failures.append((str(imagery.source), error))
     return planned, failures
+
+
+def _with_before(job: Job, candidates: Sequence[ImageFile]) -> PlannedMap:
+    images = before_images_on(job.imagery, candidates)
+    for image in images:
+        if image.grid.pixel_size_m():
+            grid_at(image.grid, job.model.gsd, str(image.source))
+    registration = register(job.imagery, job.grid, images, BORNE_SHIFT_M if job.model.takes_before else 0)
+    before = moved_onto(job.imagery, job.grid, images, registration.shifts)
+    return PlannedMap(replace(job, before=before), registration)
+
+
+def request_digest(planned: PlannedMap, options: MapOptions) -> str | None:
+    """The same for the same inputs and options. None if one of them lives only in memory."""
+
+    def identity(value: object) -> object:
+        if isinstance(value, str | os.PathLike):
+            return repr(value), Stamp.of(Path(value)) if Path(value).suffix else None
+        if isinstance(value, list | tuple):
+            return [identity(item) for item in value]
+        if isinstance(value, int | float | Scheme | None):
+            return value
+        raise TypeError
+
+    names = [option.name for option in fields(options) if option.name not in _NOT_IN_REQUEST]
+    try:
+        return planned.job.fingerprint({name: identity(getattr(options, name)) for name in names}).hex()
+    except TypeError:
+        return None
 
 
 def choose_executor(planned: Sequence[PlannedMap], options: MapOptions, cluster: Cluster | None) -> Executor:
@@ -119,7 +209,7 @@ def choose_executor(planned: Sequence[PlannedMap], options: MapOptions, cluster:
     if cluster:
         return DaskExecutor(cluster, model, options.device, options.precision)
     pixels = sum(each.job.plan.window_count * math.prod(each.job.plan.window_shape) for each in planned)
-    return LocalExecutor(open_runtime(model, choose_device(options.device, model, pixels), options.precision))
+    return LocalExecutor(open_runtime(model, options.device, options.precision, pixels))
 
 
 def write_map(
@@ -137,7 +227,15 @@ def write_map(
     """
     job = planned.job
     imagery, grid, model = job.imagery, job.grid, job.model
-    assembly = Assembly(drafts.record, grid, model.scheme, options, model.calibration, job.within)
+    assembly = Assembly(
+        drafts.record,
+        grid,
+        model.scheme,
+        options,
+        model.calibration,
+        job.within,
+        compares=job.before is not None,
+    )
     plan = replace(job.plan, windows_per_side=executor.engine.windows_per_side)
     job = replace(job, plan=plan, finder=assembly.finder)
     tags = {"GEOSEG_MODEL": model.name} | ({"GEOSEG_ASSESSED_GSD": str(grid.gsd())} if grid.gsd() else {})
@@ -148,44 +246,82 @@ def write_map(
         write_classes = stack.enter_context(
             write_class_map(drafts.class_map, imagery.grid, model.scheme, tags)
         )
+        if job.keeps_probabilities:
+            write_scores = stack.enter_context(write_probabilities(drafts.scores, grid, model.scheme, tags))
         for result in stack.enter_context(closing(resumable(job, executor, journal))):
             for runs in result.classes:
                 write_classes(runs.box, runs.pixels())
                 valid_pixels += int(runs.lengths[runs.ids != NODATA].sum())
+            if result.packed_probabilities:
+                write_scores(result.block.box, result.probabilities())
             add(result.block.box, result.findings)
             windows += len(result.block.windows)
             show(windows, "")
-    record = Record.create(drafts.record, _description(planned, options, drafts, folder))
-    return FinishedMap(record, 1 - valid_pixels / math.prod(imagery.grid.box.shape))
+    run = Run(
+        request=request_digest(planned, options),
+        device=executor.engine.device,
+        precision=executor.engine.precision,
+        nodata_share=1 - valid_pixels / math.prod(imagery.grid.box.shape),
+    )
+    return FinishedMap(Record.create(drafts.record, _description(planned, options, run, drafts, folder)), run)
 
 
 def reopen_imagery(record: Record) -> Imagery | None:
     """The imagery that a record was made from, read in the same way. None if it is gone or has changed."""
     said = record.description.options
+    sources = [RasterSource(location) for location in record.locate(record.description.imagery)]
+    if not sources:
+        return None
     try:
-        sources = map(RasterSource, record.locate(record.description.imagery))
-        images = [open_image(source, said["model_bands"], said["bands"], said["gsd"]) for source in sources]
-        imagery = (Mosaic.of(images) if said["mosaic"] else images[0]) if images else None
+        images = [ImageryOptions.among(said).open_after(source) for source in sources]
+        imagery = Mosaic.of(images) if said["mosaic"] else images[0]
     except GeosegError:
         return None
-    return imagery if imagery and imagery.grid.resized(*record.grid.box.shape) == record.grid else None
+    return imagery if imagery.grid.resized(*record.grid.box.shape) == record.grid else None
 
 
-def _description(planned: PlannedMap, options: MapOptions, drafts: ResultFiles, folder: Path) -> Description:
+def reopen_before(record: Record, after: Imagery | None) -> Imagery | None:
+    """The before imagery as it was registered onto `after`, from `reopen_imagery`. None if either is gone."""
+    said = record.description.options
+    sources = [RasterSource(location) for location in record.locate(record.description.before)]
+    if not (after and sources and len(sources) == len(said["before_shifts"])):
+        return None
+    try:
+        opened = [ImageryOptions.among(said).open_before(source, after.members[0]) for source in sources]
+        images = before_images_on(after, opened)
+    except GeosegError:
+        return None
+    return (
+        moved_onto(after, record.grid, images, said["before_shifts"]) if len(images) == len(sources) else None
+    )
+
+
+def _description(
+    planned: PlannedMap, options: MapOptions, run: Run, drafts: ResultFiles, folder: Path
+) -> Description:
     job, model = planned.job, planned.job.model
-    values = {field.name: getattr(options, field.name) for field in fields(MapOptions)}
+    values = {option.name: getattr(options, option.name) for option in fields(MapOptions)}
     plain = {name: value for name, value in values.items() if isinstance(value, int | float | None)}
     return Description(
         scheme=model.scheme,
         grid=job.grid,
         class_map=Link(drafts.class_map.name),
-        imagery=tuple(Link.to(member.source, folder) for member in planned.members),
+        imagery=tuple(Link.to(image.source, folder) for image in job.imagery.members),
+        before=tuple(Link.to(image.source, folder) for image in planned.before_images),
+        before_shift_m=planned.registration.shift_m,
         input_gsd=job.imagery.grid.gsd(),
         footprints=options.footprint_names,
         model=model.name,
         model_link=Link.to(RasterSource(os.fspath(options.model)), folder),
         card=model.card,
         calibrated=bool(model.calibration),
-        options=plain | {"bands": options.bands and list(options.bands), "model_bands": model.bands},
-        date=", ".join(sorted({member.date for member in planned.members if member.date})) or None,
+        options=plain
+        | asdict(options.reading)
+        | {"before_shifts": planned.registration.shifts, "run": asdict(run)},
+        date=_dates(job.imagery.members),
+        before_date=_dates(planned.before_images),
     )
+
+
+def _dates(images: Sequence[ImageFile]) -> str | None:
+    return ", ".join(sorted({image.date for image in images if image.date})) or None

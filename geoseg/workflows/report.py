@@ -22,7 +22,7 @@ from geoseg.reports.totals import Totals
 from geoseg.staging import check_outputs, drafting, file_ids
 from geoseg.vectors.files import VectorLike
 from geoseg.workflows import keywords_of
-from geoseg.workflows.mapping import reopen_imagery
+from geoseg.workflows.mapping import reopen_before, reopen_imagery
 from geoseg.zones.zoning import Zoning, by_zones
 
 if TYPE_CHECKING:
@@ -132,7 +132,8 @@ def report(record: PathLike, **keywords: Any) -> Report:
         if opened.description.imagery and not imagery:
             logger.info("The imagery is gone or has changed, so the report has no pictures.")
         with drafting(files.record, [files.page, *exports], overwrite=True) as folder:
-            return write_report(opened, options, files.moved_to(folder), files, imagery)
+            before = reopen_before(opened, imagery)
+            return write_report(opened, options, files.moved_to(folder), files, imagery, before)
 
 
 def write_report(

@@ -1,4 +1,5 @@
 import os
+import platform
 import subprocess
 import sys
 
@@ -6,7 +7,8 @@ import numpy as np
 import pytest
 import torch
 
-from geoseg.inference.runtimes.cpu import CpuRuntime
+from geoseg.inference.runtimes.cpu import CpuRuntime, cpu_precisions
+from geoseg.inference.runtimes.devices import open_runtime
 from geoseg.inference.runtimes.quiet_openvino import ov
 from geoseg.inference.runtimes.upconv import fuse_upsampling
 from geoseg.models.architectures.layers import normalise
@@ -51,3 +53,26 @@ def test_all_five_stages_of_a_unet_decoder_are_fused():
     graph = ov.Core().read_model(load_model("damage-baseline").graph)
     graph.reshape([1, 3, 64, 64])
     assert fuse_upsampling(graph) == 5
+
+
+def test_int8_is_not_used_on_arm(monkeypatch):
+    for machine, has_int8 in ("x86_64", True), ("aarch64", False), ("arm64", False):
+        monkeypatch.setattr(platform, "machine", lambda machine=machine: machine)
+        assert ("int8" in cpu_precisions(load_model("damage"))) == has_int8
+
+
+def test_int8_that_gives_noise_is_found_out_once_and_passed_over(monkeypatch, tmp_path, caplog):
+    monkeypatch.setenv("GEOSEG_CACHE", str(tmp_path))
+    monkeypatch.setattr(platform, "machine", lambda: "x86_64")
+    run, runs = CpuRuntime.run, []
+
+    def noisy(self, windows):
+        runs.append(self.engine.precision)
+        return (scores[:, ::-1] if runs[-1] == "int8" else scores for scores in run(self, windows))
+
+    monkeypatch.setattr(CpuRuntime, "run", noisy)
+    assert open_runtime(load_model("damage"), "cpu").engine.precision != "int8"
+    assert "gives wrong scores in int8" in caplog.text
+    runs.clear()
+    assert open_runtime(load_model("damage"), "cpu").engine.precision != "int8"
+    assert not runs

@@ -12,6 +12,7 @@ import pytest
 from distributed import Client
 
 import geoseg
+from geoseg.inference import dask_cluster
 from tests.helpers import SAMPLE, blobs, run, same_results, utm, village_houses, write_raster
 from tests.training_data import write_polygons, write_tiles
 
@@ -54,6 +55,7 @@ def test_the_output_equals_the_local_one(cluster, context_model):
     pixels = blobs((700, 600), 0)
     pixels[:, :200, :300] = 0
     options = {"model": context_model, "footprints": write_polygons("f.gpkg", village_houses(600, 450))}
+    options |= {"before": write_raster("b.tif", blobs((400, 600), 1), utm(0.5)), "scores": True}
     scene, (client, _) = write_raster("a.tif", pixels, utm(0.4), nodata=0), cluster
     assert same_results(
         geoseg.predict(scene, "far", scheduler=client, **options), geoseg.predict(scene, **options)
@@ -93,11 +95,12 @@ def test_a_workers_error_names_its_cause(cluster, colour_model):
         geoseg.predict(path, model=colour_model, scheduler=cluster[0])
 
 
-def test_an_address_that_is_no_scheduler_is_refused():
+def test_an_address_that_is_no_scheduler_is_refused(monkeypatch):
+    monkeypatch.setattr(dask_cluster, "_CONNECTING_S", 0.5)
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
-        with pytest.raises(geoseg.InputError, match="--scheduler"):
-            geoseg.predict(SAMPLE / "town.tif", scheduler=f"tpc://127.0.0.1:{unused.getsockname()[1]}")
+        with pytest.raises(geoseg.InputError, match="no Dask scheduler answers there: Timed out"):
+            geoseg.predict(SAMPLE / "town.tif", scheduler=f"tcp://127.0.0.1:{unused.getsockname()[1]}")
 
 
 def test_the_output_is_the_same_when_a_worker_is_killed_midway(cluster, context_model):

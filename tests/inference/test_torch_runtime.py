@@ -1,24 +1,26 @@
 """The GPU runtime, on torch's CPU device and on CUDA where there is one."""
 
+from unittest import mock
+
 import pytest
 import torch
 
 import geoseg
-from geoseg.inference.runtimes import devices
+from geoseg.inference.runtimes import devices, gpu
 from geoseg.inference.runtimes.gpu import TorchRuntime
 from geoseg.models.architectures.registry import load_network
 from geoseg.models.loading import load_model
-from geoseg.workflows import predict as workflow
+from geoseg.workflows import mapping
 from tests.helpers import SAMPLE, read_band
 
 TOWN = SAMPLE / "town.tif"
 
 
-def predict_with(monkeypatch, wrap=lambda network: network, half=False):
+def predict_with(monkeypatch, wrap=lambda network: network, precision="float32"):
     def runtime(model, *_):
-        return TorchRuntime(wrap(load_network(model)), model, "cpu", half)
+        return TorchRuntime(wrap(load_network(model)), model, "cpu", precision)
 
-    monkeypatch.setattr(workflow, "open_runtime", runtime)
+    monkeypatch.setattr(mapping, "open_runtime", runtime)
     return geoseg.predict(TOWN, "torch", window=192)
 
 
@@ -37,10 +39,10 @@ class SmallGpu(torch.nn.Module):
         return self.network(pixels)
 
 
-@pytest.mark.parametrize(("half", "least"), [(False, 0.9999), (True, 0.998)])
-def test_torch_agrees_with_the_cpu_runtime(monkeypatch, half, least):
+@pytest.mark.parametrize(("precision", "least"), [("float32", 0.9999), ("float16", 0.998)])
+def test_torch_agrees_with_the_cpu_runtime(monkeypatch, precision, least):
     expected = geoseg.predict(TOWN, window=192, device="cpu", precision="float32")
-    assert agreement(predict_with(monkeypatch, half=half), expected) > least
+    assert agreement(predict_with(monkeypatch, precision=precision), expected) > least
 
 
 def test_running_out_of_memory_lowers_the_batch_and_goes_on(monkeypatch):
@@ -65,7 +67,7 @@ def test_cuda_agrees_with_the_cpu():
 )
 def test_auto_takes_a_usable_gpu_for_a_job_that_repays_it(monkeypatch, usable, pixels, chosen):
     monkeypatch.setattr(devices, "gpu_present", lambda: "cuda")
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: usable)
+    monkeypatch.setattr(gpu, "is_available", lambda _: usable)
     assert devices.choose_device("auto", load_model("damage-baseline"), pixels) == chosen
 
 
@@ -73,3 +75,64 @@ def test_asking_for_a_missing_gpu_is_an_error(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     with pytest.raises(geoseg.InputError, match="--device cuda"):
         geoseg.predict(TOWN, device="cuda")
+
+
+def test_a_card_too_old_for_torch_is_not_chosen(monkeypatch):
+    def no_kernel(*_, **__):
+        raise RuntimeError("CUDA error: no kernel image is available for execution on the device")
+
+    model = load_model("damage")
+    monkeypatch.setattr(devices, "gpu_present", lambda: "cuda")
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch, "ones", no_kernel)
+    assert devices.choose_device("auto", model, 10**9) == "cpu"
+
+
+def test_the_network_runs_alone_and_without_tf32(monkeypatch):
+    seen = set()
+
+    def watched(network):
+        network.register_forward_hook(
+            lambda *_: seen.add((gpu._turn.locked(), torch.backends.cudnn.allow_tf32))
+        )
+        return network
+
+    predict_with(monkeypatch, watched)
+    assert seen == {(True, False)}
+
+
+def broken(model, precision, faults):
+    network = load_network(model)
+
+    def spoil(_network, _inputs, scores):
+        if faults.get(precision) == "fails":
+            raise RuntimeError("not implemented")
+        return torch.randn_like(scores) if faults.get(precision) == "wrong" else scores
+
+    network.register_forward_hook(spoil)
+    runtime = TorchRuntime(network, model, "cpu", "float32")
+    runtime.engine = runtime.engine._replace(device="cuda", precision=precision)
+    return runtime
+
+
+@pytest.mark.parametrize(
+    ("faults", "chosen"),
+    [
+        ({}, ("cuda", "float16")),
+        ({"float16": "wrong"}, ("cuda", "float32")),
+        ({"float16": "fails", "float32": "wrong"}, ("cpu", mock.ANY)),
+    ],
+)
+def test_auto_steps_down_from_an_engine_that_fails_its_check(monkeypatch, tmp_path, faults, chosen):
+    monkeypatch.setenv("GEOSEG_CACHE", str(tmp_path))
+    monkeypatch.setattr(devices, "choose_device", lambda *_: "cuda")
+    monkeypatch.setattr(
+        devices, "_on_gpu", lambda model, _, precision, rank: broken(model, precision, faults)
+    )
+    model, said = load_model("damage-baseline"), []
+    engine = devices.open_runtime(model, "auto", report=said.append).engine
+    assert (engine.device, engine.precision) == chosen
+    assert len(said) == len(faults)
+    if chosen[0] == "cpu":
+        with pytest.raises(geoseg.GeosegError, match="Use --device cpu"):
+            devices.open_runtime(model, "cuda")

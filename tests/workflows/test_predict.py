@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,8 @@ from rasterio.enums import Resampling
 from rasterio.vrt import WarpedVRT
 
 import geoseg
+from geoseg.models.loading import load_model
+from geoseg.workflows import mapping
 from tests.helpers import (
     SAMPLE,
     UTM,
@@ -158,3 +161,75 @@ def test_the_default_model_maps_the_sample_town():
     assert houses.centroid.within(found.union_all()).mean() > 0.9
     assert (found.damage == "destroyed").sum() == pytest.approx((houses.damage == "destroyed").sum(), rel=0.3)
     assert len(found) == pytest.approx(len(houses), rel=0.15)
+
+
+def test_a_batch_run_again_skips_what_it_finished(colour_model, windows_run):
+    def stop(progress):
+        if progress.task == "b":
+            raise KeyboardInterrupt
+
+    rasters = [write_village("a.tif"), write_village("b.tif")]
+    with pytest.raises(KeyboardInterrupt):
+        geoseg.predict(rasters, "out", model=colour_model, export="csv", progress=stop)
+    written, for_one = {path: path.stat().st_mtime_ns for path in Path("out").glob("a_*")}, len(windows_run)
+    windows_run.clear()
+    first, second = geoseg.predict(rasters, "out", model=colour_model, export="csv")
+    assert (first.skipped, second.skipped, len(windows_run)) == (True, False, for_one)
+    assert first.counts == second.counts == VILLAGE_COUNTS
+    assert written == {path: path.stat().st_mtime_ns for path in Path("out").glob("a_*")}
+
+    with pytest.raises(geoseg.BatchError, match="--overwrite") as caught:
+        geoseg.predict(rasters, "out", model=colour_model, export="csv", min_area=80)
+    assert not caught.value.results
+    write_raster("a.tif", painted(village()[::-1]))
+    with pytest.raises(geoseg.BatchError, match=r"a_classes\.tif already exists") as caught:
+        geoseg.predict(rasters, "out", model=colour_model, export="csv")
+    assert [result.skipped for result in caught.value.results] == [True]
+
+
+def test_its_own_outputs_are_not_mapped(colour_model):
+    result = geoseg.predict(write_village(), model=colour_model, scores=True)
+    again = geoseg.predict(sorted(Path().glob("*.tif")), model=colour_model, overwrite=True)
+    assert [each.raster for each in again] == ["village.tif"]
+    assert not result.scores.exists(), "it would be stale"
+    with pytest.raises(geoseg.InputError, match="own outputs"):
+        geoseg.predict(result.class_map, model=colour_model)
+
+
+def test_scores_are_the_probabilities_behind_the_class_map(context_model):
+    pixels = painted(village())
+    pixels[:, :40, :50] = 0
+    result = geoseg.predict(write_raster("a.tif", pixels, nodata=0), model=context_model, scores=True)
+    classes = read_band(result.class_map)
+    with rasterio.open(result.scores) as dataset:
+        scores = dataset.read()
+        assert (dataset.transform, list(dataset.descriptions)) == (utm(), XBD.names)
+        assert dataset.tags(ns="IMAGE_STRUCTURE")["LAYOUT"] == "COG"
+    valid = classes != 255
+    assert np.array_equal(np.isnan(scores).all(axis=0), ~valid)
+    assert np.allclose(scores.sum(axis=0)[valid], 1, atol=0.003)
+    assert np.array_equal(scores[classes[valid], valid], scores.max(axis=0)[valid])
+
+
+def test_a_local_crs_is_replaced_by_the_one_given(colour_model):
+    write_village(crs='LOCAL_CS["site",UNIT["metre",1]]')
+    options = {"model": colour_model, "aoi": (500_000, 4_999_900, 500_200, 5_000_000, UTM)}
+    with pytest.raises(geoseg.InputError, match="--crs"):
+        geoseg.predict("village.tif", **options)
+    with pytest.raises(geoseg.InputError, match="is not a CRS"):
+        geoseg.predict("village.tif", crs="UTM north", **options)
+    result = geoseg.predict("village.tif", crs=UTM, **options)
+    assert (result.counts, read_buildings(result.buildings).crs) == (VILLAGE_COUNTS, UTM)
+
+
+def test_a_dataset_in_memory_is_mapped(colour_model):
+    with rasterio.MemoryFile(write_village().read_bytes()) as memory, memory.open() as dataset:
+        result = geoseg.predict(dataset, model=colour_model)
+    assert (result.class_map.name, result.counts) == ("raster_classes.tif", VILLAGE_COUNTS)
+
+
+def test_the_bands_that_a_model_was_trained_with_are_used(colour_model, monkeypatch):
+    model = replace(load_model(colour_model), band_numbers=(3, 2, 1))
+    monkeypatch.setattr(mapping, "load_model", lambda *_: model)
+    assert geoseg.predict(write_raster("bgr.tif", painted(village())[::-1])).counts == VILLAGE_COUNTS
+    assert geoseg.predict(write_village(), bands=[1, 2, 3]).counts == VILLAGE_COUNTS

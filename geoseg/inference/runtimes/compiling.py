@@ -31,6 +31,12 @@ def _instruction_cap() -> str | None:
     return os.environ.get("ONEDNN_MAX_CPU_ISA") or os.environ.get("DNNL_MAX_CPU_ISA")
 
 
+def processor() -> object:
+    """All that decides which code OpenVINO runs here."""
+    facts = [core().get_property("CPU", name) for name in ("FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES")]
+    return ov.__version__, facts, _instruction_cap()
+
+
 def suits_bfloat16(model: Model) -> bool:
     """ENet unpools to where a maximum was, and rounding would make ties."""
     is_enet = model.architecture is not None and model.architecture.name == "enet"
@@ -62,11 +68,8 @@ def compiled_network(
     """From uint8 pixels to float32 scores. Compiling takes longer than a tile does, so results are cached."""
     floats = "bf16" if precision != "float32" and suits_bfloat16(model) else "f32"
     settings = {"NUM_STREAMS": streams, "INFERENCE_PRECISION_HINT": floats, "ENABLE_CPU_PINNING": False}
-    processor = [
-        core().get_property("CPU", name) for name in ("FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES")
-    ]
     # OpenVINO's CACHE_DIR needs the graph read and rewritten first, and takes half as long again for that.
-    build = __version__, ov.__version__, processor, _instruction_cap(), settings
+    build = __version__, processor(), settings
     use = model.digest, model.mean, model.std, window_shape, dates, precision
     path = cache_folder() / f"{hashlib.sha256(repr((build, use)).encode()).hexdigest()[:32]}.network"
     with suppress(OSError, RuntimeError):

@@ -10,7 +10,7 @@ import numpy as np
 
 from geoseg.arrays import Array
 from geoseg.errors import InputError
-from geoseg.inference.runtimes.compiling import compiled_network, core, suits_bfloat16
+from geoseg.inference.runtimes.compiling import compiled_network, core, processor, suits_bfloat16
 from geoseg.inference.runtimes.interface import Engine
 from geoseg.models.cache import graph_path
 from geoseg.models.model import Model
@@ -29,6 +29,9 @@ class CpuRuntime:
         # Both by the shape of a window, bands included.
         self._requests: dict[tuple[int, ...], SimpleQueue[Any]] = {}
         self._streams: dict[tuple[int, ...], int] = {}
+
+    def hardware(self) -> object:
+        return processor()
 
     def prepare(self, window_shape: tuple[int, int], window_count: int, dates: int = 1) -> int:
         _, cores = core().get_property("CPU", "RANGE_FOR_STREAMS")
@@ -57,23 +60,6 @@ class CpuRuntime:
                 yield request.get_output_tensor(0).data.reshape(-1, *window.shape[1:])
             finally:
                 idle.put(request)
-
-    def empty(self, shape: tuple[int, ...]) -> Array:
-        return np.empty(shape, np.float32)
-
-    def to_device(self, array: Array) -> Array:
-        return array
-
-    def to_host(self, array: Array) -> Array:
-        return array
-
-    def argmax(self, scores: Array) -> tuple[Array, bool]:
-        # Several times faster than np.argmax, which would transpose the scores first.
-        best, winners = scores[0].copy(), np.zeros(scores.shape[1:], np.uint8)
-        for channel in range(1, len(scores)):
-            np.maximum(winners, (scores[channel] > best) * np.uint8(channel), out=winners)
-            np.maximum(best, scores[channel], out=best)
-        return winners, bool(np.isfinite(best).all())
 
     def _compile(self, window_shape: tuple[int, int], dates: int, streams: int) -> SimpleQueue[Any]:
         model = self._model

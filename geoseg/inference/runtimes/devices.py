@@ -2,11 +2,13 @@
 
 import ctypes
 import logging
+import math
 import platform
 import sys
+from collections.abc import Callable
 
 from geoseg.defaults import DEVICES, PRECISIONS
-from geoseg.errors import InputError
+from geoseg.errors import GeosegError, InputError
 from geoseg.inference.runtimes.interface import Runtime
 from geoseg.models.model import Model
 
@@ -42,22 +44,47 @@ def choose_device(device: str, model: Model, pixels: float) -> str:
     return "cpu"
 
 
-def open_runtime(model: Model, device: str, precision: str = "auto", rank: int | None = None) -> Runtime:
-    """Processes that share a computer take its GPUs in the order of their `rank`."""
-    if device == "cpu":
-        from geoseg.inference.runtimes.cpu import CpuRuntime
+def open_runtime(
+    model: Model,
+    device: str,
+    precision: str = "auto",
+    pixels: float = math.inf,
+    rank: int = 0,
+    report: Callable[[str], None] = logger.warning,
+) -> Runtime:
+    """The fastest of those asked for that gives the right scores. It `report`s any that it passes over.
 
-        return CpuRuntime(model, precision)
+    `pixels` is the job's size. Processes that share a computer take its GPUs in the order of their `rank`.
+    """
+    # OpenVINO is slow to import.
+    from geoseg.inference.runtimes.cpu import CpuRuntime, cpu_precisions
+    from geoseg.inference.runtimes.reference import fault_of
+
+    chosen = choose_device(device, model, pixels)
+    engines = [] if chosen == "cpu" else [(chosen, "float16"), (chosen, "float32")]
+    if device in ("auto", "cpu"):
+        engines += [("cpu", numbers) for numbers in cpu_precisions(model)]
+    for where, numbers in engines:
+        if precision in ("auto", numbers):
+            runtime = CpuRuntime(model, numbers) if where == "cpu" else _on_gpu(model, where, numbers, rank)
+            fault = None if (where, numbers) == ("cpu", "float32") else fault_of(runtime, model)
+            if not fault:
+                return runtime
+            report(f"The model '{model.name}' {fault} in {numbers} on {where}, so that is not used.")
+    raise GeosegError(f"--device {device}: the model '{model.name}' does not work there. Use --device cpu.")
+
+
+def _on_gpu(model: Model, device: str, precision: str, rank: int) -> Runtime:
     import torch
 
     from geoseg.inference.runtimes.gpu import TorchRuntime, is_available
     from geoseg.models.architectures.registry import load_network
 
     if not is_available(device):
-        raise InputError(f"--device {device}: torch finds no such device here. Use --device cpu.")
-    if device == "cuda" and rank is not None:
+        raise InputError(f"--device {device}: torch finds no such device that it can use. Use --device cpu.")
+    if device == "cuda":
         device = f"cuda:{rank % torch.cuda.device_count()}"
-    return TorchRuntime(load_network(model), model, device, half=precision != "float32")
+    return TorchRuntime(load_network(model), model, device, precision)
 
 
 def gpu_present() -> str | None:

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import platform
 import threading
 from collections.abc import Iterator, Sequence
 
@@ -16,55 +17,65 @@ from geoseg.models.model import Model
 
 logger = logging.getLogger(__name__)
 
-_WINDOWS_PER_SIDE, _WINDOWS_THAT_REPAY_TUNING = 4, 20_000
+_WINDOWS_PER_SIDE, _WINDOWS_THAT_REPAY_TUNING = 3, 20_000
+# Torch aborts if two threads drive an Apple GPU, so nothing touches a device without this.
+_turn = threading.Lock()
 
 
 def is_available(device: str) -> bool:
-    return torch.cuda.is_available() if device == "cuda" else torch.backends.mps.is_available()
+    """Whether torch can compute there. It also finds cards that are too old for it."""
+    if not (torch.cuda.is_available() if device == "cuda" else torch.backends.mps.is_available()):
+        return False
+    try:
+        with _turn:
+            return bool((torch.ones(1, device=device) + 1).item() == 2)
+    except RuntimeError:
+        return False
 
 
 class TorchRuntime:
-    """Batches in half precision and channels-last. Scores stay on the device, in float32."""
+    """Batches, channels-last. Scores leave the device at once, so only the network needs its memory."""
 
-    def __init__(self, network: torch.nn.Module, model: Model, device: str, half: bool = True) -> None:
-        self._device = torch.device(device)
-        self.engine = Engine(self._device.type, "float16" if half else "float32", _WINDOWS_PER_SIDE)
-        self.batch_size, self._dtype = _WINDOWS_PER_SIDE**2, torch.float16 if half else torch.float32
-        self._network = network.to(device, self._dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self._model = model
-        self._turn = threading.Lock()
+    def __init__(self, network: torch.nn.Module, model: Model, device: str, precision: str) -> None:
+        self._model, self._device = model, torch.device(device)
+        self._dtype = torch.float16 if precision == "float16" else torch.float32
+        self._is_tuned = False
+        self.engine = Engine(self._device.type, precision, _WINDOWS_PER_SIDE)
+        self.batch_size = _WINDOWS_PER_SIDE**2
+        self._network = network
 
-    def prepare(self, window_shape: tuple[int, int], window_count: int) -> int:
+    def hardware(self) -> object:
+        if self._device.type == "cuda":
+            return torch.__version__, torch.cuda.get_device_name(self._device)
+        return torch.__version__, platform.platform()
+
+    def prepare(self, window_shape: tuple[int, int], window_count: int, dates: int = 1) -> int:
+        with _turn:
+            self._network.to(self._device, self._dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
         # Trying cuDNN's algorithms takes seconds for each size of batch.
-        torch.backends.cudnn.benchmark = window_count >= _WINDOWS_THAT_REPAY_TUNING
-        # Decoding, tracing and coding run on these beside the device. Each holds a block of scores there.
+        self._is_tuned = window_count >= _WINDOWS_THAT_REPAY_TUNING
+        # Decoding, stitching and tracing run on these beside the device.
         return min(8, max(3, os.cpu_count() or 1))
 
-    def run(self, windows: Sequence[Array]) -> Iterator[torch.Tensor]:
+    def run(self, windows: Sequence[Array]) -> Iterator[Array]:
         done = 0
         while done < len(windows):
-            batch = self._stacked(windows[done : done + self.batch_size])
-            with self._turn:
+            batch = torch.from_numpy(np.stack(windows[done : done + self.batch_size]))
+            with _turn:
                 scores = self._try_batch(batch)
             done += len(scores)
-            yield from scores
-
-    def _stacked(self, windows: Sequence[Array]) -> torch.Tensor:
-        """In pinned memory, from which the device copies while it computes."""
-        pinned = self._device.type == "cuda"
-        batch = torch.empty((len(windows), *windows[0].shape), dtype=torch.uint8, pin_memory=pinned)
-        np.stack(windows, out=batch.numpy())
-        return batch
+            yield from (each.float().numpy() for each in scores)
 
     def _try_batch(self, windows: torch.Tensor) -> Sequence[torch.Tensor]:
         """The windows' scores, or none after lowering the batch size."""
         try:
-            with torch.no_grad():
-                pixels = normalise(
-                    windows.to(self._device, non_blocking=self._device.type == "cuda") / 255, self._model
-                )
-                scores: torch.Tensor = self._network(pixels.to(self._dtype))
-                return scores.unbind()
+            # Left to itself, cuDNN rounds float32 to TF32.
+            cudnn = torch.backends.cudnn.flags(enabled=True, benchmark=self._is_tuned, allow_tf32=False)
+            with torch.no_grad(), cudnn:
+                dates = (windows.to(self._device) / 255).split(len(self._model.bands), dim=1)
+                output = self._network(*(normalise(pixels, self._model).to(self._dtype) for pixels in dates))
+                scores: torch.Tensor = torch.cat(output, dim=1) if len(dates) > 1 else output
+                return scores.contiguous().cpu().unbind()
         except RuntimeError as error:
             # On Apple GPUs it is a plain RuntimeError.
             if not isinstance(error, torch.OutOfMemoryError) and "out of memory" not in str(error):
@@ -76,16 +87,3 @@ class TorchRuntime:
         self.batch_size = len(windows) // 2
         logger.info("The GPU ran out of memory. Going on with batches of %d.", self.batch_size)
         return []
-
-    def empty(self, shape: tuple[int, ...]) -> torch.Tensor:
-        return torch.empty(shape, device=self._device)
-
-    def to_device(self, array: Array) -> torch.Tensor:
-        return torch.from_numpy(array).to(self._device)
-
-    def to_host(self, array: torch.Tensor) -> Array:
-        return array.cpu().numpy()
-
-    def argmax(self, scores: torch.Tensor) -> tuple[Array, bool]:
-        best, winners = scores.max(dim=0)
-        return self.to_host(winners.to(torch.uint8)), bool(best.isfinite().all())
