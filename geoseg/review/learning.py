@@ -97,12 +97,20 @@ class Classifier:
         folds, held_out = np.arange(len(terms)) % _FOLDS, np.empty_like(start)
         for fold in range(_FOLDS):
             held_out[folds == fold] = terms[folds == fold] @ self._fit(terms, start, lessons, folds != fold)
-        grades, _ = self._decide(start + held_out, clues.model_grades)
-        self.trial = _trial(clues.model_grades, grades, lessons, self._is_damaged)
+
+        def trial(keeps_side: bool) -> Trial:
+            grades, _ = self._decide(start + held_out, clues.model_grades, keeps_side)
+            return _trial(clues.model_grades, grades, lessons, self._is_damaged)
+
+        # One that finds damage no better than the model does may still tell its grades apart better.
+        free, bound = trial(keeps_side=False), trial(keeps_side=True)
+        self._keeps_side = bound.classifier_is_better and not free.classifier_is_better
+        self.trial = bound if self._keeps_side else free
 
     def grade(self, clues: Clues) -> tuple[Array, Array]:
         """Each building's grade and the chance that it is right, which is NaN where it stays unassessed."""
-        return self._decide(_start(clues) + self._terms.of(clues) @ self._weights, clues.model_grades)
+        log_odds = _start(clues) + self._terms.of(clues) @ self._weights
+        return self._decide(log_odds, clues.model_grades, self._keeps_side)
 
     def _fit(self, terms: Array, start: Array, lessons: Lessons, rows: Array) -> Array:
         # Picked buildings get odds of their own, so they teach what damage looks like, not how common it is.
@@ -120,17 +128,20 @@ class Classifier:
         best = minimize(loss_and_slope, zeros, jac=True, method="L-BFGS-B", tol=1e-5).x
         return np.asarray(best.reshape(-1, len(mixing))[:-1] @ mixing)
 
-    def _decide(self, log_odds: Array, model_grades: Array) -> tuple[Array, Array]:
+    def _decide(self, log_odds: Array, model_grades: Array, keeps_side: bool) -> tuple[Array, Array]:
         """Damaged or not comes first, as the chance of damage is split over several grades.
 
-        Only a person removes a building, or takes its grade away.
+        With `keeps_side`, the model decides that. Only a person removes a building, or takes its grade away.
         """
         chances = softmax(log_odds, axis=1)
-        is_damaged = chances @ self._is_damaged >= _DAMAGED_FROM * (1 - chances[:, UNASSESSED])
+        if keeps_side:
+            is_damaged, is_unseen = self._is_damaged[model_grades], model_grades == UNASSESSED
+        else:
+            is_damaged = chances @ self._is_damaged >= _DAMAGED_FROM * (1 - chances[:, UNASSESSED])
+            is_unseen = (model_grades == UNASSESSED) & (chances[:, UNASSESSED] >= 0.5)
         is_on_that_side = is_damaged[:, None] == self._is_damaged[:NO_BUILDING]
         grades = (chances[:, :NO_BUILDING] + is_on_that_side).argmax(axis=1)
         confidence = chances[np.arange(len(grades)), grades].clip(max=_TOP_CONFIDENCE)
-        is_unseen = (model_grades == UNASSESSED) & (chances[:, UNASSESSED] >= 0.5)
         return np.where(is_unseen, UNASSESSED, grades), np.where(is_unseen, np.nan, confidence)
 
 

@@ -46,6 +46,14 @@ def test_a_grade_that_the_model_always_confuses_is_mended():
     assert (grades == 2 * some(0.4)).all()
 
 
+def test_grades_are_mended_even_if_damage_is_found_no_better():
+    is_flagged = some(0.4)
+    is_damaged = is_flagged ^ some(0.1, 2)
+    trial, grades, _ = learn(0.2 * is_damaged, 1 * is_flagged, 2 * is_damaged)
+    assert trial.classifier_is_better
+    assert (grades == 2 * is_flagged).all()
+
+
 def test_picked_buildings_do_not_make_damage_look_common():
     is_damaged = some(0.15)
     picked = 100 + np.flatnonzero(is_damaged[100:])
