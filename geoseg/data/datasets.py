@@ -31,6 +31,8 @@ Query = tuple[slice, slice]
 # A share of a pixel that only rounding can account for.
 _ROUNDING = 1e-5
 _COPIED_SIDE = 1024
+# GDAL warps nothing that has no CRS.
+_ANY_PLANE = "EPSG:3857"
 
 
 class SceneDataset(GeoDataset):
@@ -87,21 +89,19 @@ class SceneDataset(GeoDataset):
     def _warped(self, target: Grid) -> dict[str, Array]:
         """`&` and `|` give this data set the CRS and the resolution of the one before them."""
         box = box_around(corners_on(target, target.box, self._grid), self.scene.box, margin=2)
-        source, parts = self._grid.part(box), self._read(box)
-        for name, part in parts.items():
-            parts[name] = np.full(
-                (*part.shape[:-2], *target.box.shape), NODATA if name == "mask" else 0, np.uint8
-            )
-            warp.reproject(
-                part.astype(np.uint8),
-                parts[name],
-                src_transform=source.transform,
-                src_crs=source.crs or "EPSG:3857",
-                dst_transform=target.transform,
-                dst_crs=target.crs or "EPSG:3857",
-                init_dest_nodata=False,
-            )
-        return parts
+        source = self._grid.part(box)
+        places = {
+            "src_transform": source.transform,
+            "src_crs": source.crs or _ANY_PLANE,
+            "dst_transform": target.transform,
+            "dst_crs": target.crs or _ANY_PLANE,
+        }
+        warped = {}
+        for name, part in self._read(box).items():
+            outside = NODATA if name == "mask" else 0
+            warped[name] = np.full((*part.shape[:-2], *target.box.shape), outside, np.uint8)
+            warp.reproject(part.astype(np.uint8), warped[name], init_dest_nodata=False, **places)
+        return warped
 
 
 def patch_of(sample: dict[str, Any]) -> Patch:
@@ -122,16 +122,18 @@ def tiling_boxes(dataset: SceneDataset, side: int) -> Iterator[Box]:
 
 def copied_samples(dataset: GeoDataset, folder: Path) -> list[Sample]:
     """Write a data set of `image` and `mask` into `folder`, as a pair of rasters for each of its places."""
-    places = [place for place in dataset.index.geometry.drop_duplicates() if place.area]
     samples = []
-    for number, place in enumerate(places):
-        sample = Sample(folder / f"{number}.tif", folder / f"{number}_mask.tif")
-        _copy_place(dataset, place, sample)
-        samples.append(sample)
+    for number, place in enumerate(dataset.index.geometry.drop_duplicates()):
+        image, mask = folder / f"{number}.tif", folder / f"{number}_mask.tif"
+        _copy_place(dataset, place, image, mask)
+        if image.exists():
+            samples.append(Sample(image, mask))
+    if not samples:
+        raise InputError("the data set covers no pixel")
     return samples
 
 
-def _copy_place(dataset: GeoDataset, place: shapely.Geometry, sample: Sample) -> None:
+def _copy_place(dataset: GeoDataset, place: shapely.Geometry, image: Path, mask: Path) -> None:
     left, bottom, right, top = place.bounds
     grid = _grid_of((slice(left, right), slice(bottom, top)), dataset.res, dataset.crs)
     outline = np.array([shapely.transform(place, grid.to_pixel_coordinates)])
@@ -145,38 +147,24 @@ def _copy_place(dataset: GeoDataset, place: shapely.Geometry, sample: Sample) ->
                 f"the data set's samples have no '{min(missing)}'. Join imagery and labels with &, as in "
                 "RasterDataset(...) & VectorDataset(...)"
             )
-        mask = parts["mask"].numpy()
-        if parts["image"].shape[1:] != box.shape or mask.size != inside.size:
+        pixels, ids = np.asarray(parts["image"]), np.asarray(parts["mask"])
+        if pixels.shape[1:] != box.shape or ids.size != inside.size:
             raise InputError(
                 "the data set must give one image and one mask of the size that is asked for. "
                 "Leave out transforms that crop or resize."
             )
-        mask = np.where(inside & (mask >= 0) & (mask < NODATA), mask, NODATA).astype(np.uint8)
-        _write(sample.image, grid, box, parts["image"].numpy())
-        _write(sample.labels, grid, box, mask.reshape(1, *box.shape))
+        ids = np.where(inside & (ids >= 0) & (ids < NODATA), ids, NODATA).astype(np.uint8)
+        _write(image, grid, box, pixels)
+        _write(mask, grid, box, ids.reshape(1, *box.shape), NODATA)
 
 
-def _write(path: Path | None, grid: Grid, box: Box, values: Array) -> None:
-    assert path is not None
-    profile = {
-        "crs": grid.crs,
-        "transform": grid.transform,
-        "tiled": True,
-        "sparse_ok": True,
-        "bigtiff": "if_safer",
-    }
+def _write(path: Path, grid: Grid, box: Box, values: Array, nodata: int | None = None) -> None:
+    """The file is made with its first box. Those that are never written read as missing."""
     if not path.exists():
+        shape = grid.width, grid.height, len(values)
+        layout = {"tiled": True, "sparse_ok": True, "bigtiff": "if_safer", "compress": "zstd"}
         rasterio.open(
-            path,
-            "w",
-            "GTiff",
-            grid.width,
-            grid.height,
-            len(values),
-            dtype=values.dtype,
-            compress="zstd",
-            zstd_level=1,
-            **profile,
+            path, "w", "GTiff", *shape, grid.crs, grid.transform, values.dtype, nodata, **layout
         ).close()
     with rasterio.open(path, "r+") as file:
         file.write(values, window=box.ranges)

@@ -103,9 +103,7 @@ def load_corpus(
         bands = tuple(f"input {number}" for number in range(1, len(data.bands) + 1))
     pairs = pairs and undamaged_channel(scheme) is not None
     if pairs:
-        # Each is seen beside its after image already.
-        befores = {sample.before for sample in labelled}
-        labelled = [sample for sample in labelled if sample.image not in befores]
+        labelled = _after_images(labelled)
     samples = [*labelled, *data.target]
     images = _open_images(samples, bands, data)
     gsd, merge = _training_gsd(images, recipe, initial), labelled_as.merge_table(scheme)
@@ -146,9 +144,8 @@ def load_corpus(
         train, validation = hold_out(train, recipe.holdout, every_group=recipe.keep == "worst-group")
     # Scores are against the labels as they were drawn.
     validation = [replace(scene, shift=(0, 0), before_shift=(0, 0)) for scene in validation]
-    return Corpus(
-        train, validation, target, scheme, bands, tuple(data.bands) if data.bands else None, gsd, held_out
-    )
+    band_numbers = tuple(data.bands) if data.bands else None
+    return Corpus(train, validation, target, scheme, bands, band_numbers, gsd, held_out)
 
 
 def _trainable(samples: Sequence[Sample], origin: Path) -> list[Sample]:
@@ -158,6 +155,14 @@ def _trainable(samples: Sequence[Sample], origin: Path) -> list[Sample]:
     if len(kept) < len(samples):
         logger.info("%d test images are not used.", len(samples) - len(kept))
     return kept
+
+
+def _after_images(samples: Sequence[Sample]) -> list[Sample]:
+    """Without the before images that are samples too, since each is seen beside its after image."""
+    befores = {sample.before.resolve() for sample in samples if sample.before}
+    if kept := [sample for sample in samples if sample.image.resolve() not in befores]:
+        return kept
+    raise InputError(f"{samples[0].image}: is its own before image")
 
 
 def _groups(labelled: Sequence[Sample], target: Sequence[Sample], recipe: Recipe) -> list[int]:
@@ -196,8 +201,6 @@ def _open_before(
     if sample.before is None:
         return None
     before = open_image(RasterSource(str(sample.before)), bands, data.bands)
-    if sample.before.samefile(sample.image):
-        raise InputError(f"{sample.image}: is its own before image")
     if before.grid.crs and after.grid.crs and before.grid != after.grid:
         warped = Mosaic((before,), after.grid)
         return warped if warped.reader().touches(after.grid.box) else None

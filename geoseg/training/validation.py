@@ -24,7 +24,7 @@ from geoseg.schemes import NODATA, Scheme
 LOG_FILE = "log.csv"
 # A class is forgotten when less than this share is left of the pixels that were sure to be of it.
 _REMEMBERED, _SURE = 0.75, 0.7
-_FEWEST_SURE_PIXELS, _COMPARED_PIXELS = 500, 2**23
+_FEWEST_SURE_PIXELS, _COMPARED_PIXELS = 500, 2**22
 
 
 class Validation(TypedDict):

@@ -139,6 +139,12 @@ def test_a_before_raster_needs_a_network_with_two_heads():
         geoseg.train(write_village(), "m", labels=labels, before=write_village("pre.tif"), settings=TINY)
 
 
+def test_an_image_is_not_its_own_before_image():
+    image, labels = write_village(), write_raster("labels.tif", village())
+    with pytest.raises(geoseg.InputError, match="its own before image"):
+        geoseg.train(image, "m", labels=labels, before=image, classes="xbd")
+
+
 def test_a_torchgeo_data_set_is_trained_on(no_export):
     class Masks(RasterDataset):
         is_image = False
