@@ -13,16 +13,8 @@ from geoseg_cli import display, options, training_options
 @click.argument("data")
 @training_options.recipe(defaults.RECIPE, "finetune, rednet-hrud, loveda, damage, ")
 @training_options.network
-@click.option("--init", metavar="MODEL", help="Start from this model's weights.")
-@click.option("--pretrained/--no-pretrained", default=None, help="Download ImageNet weights.  [default: yes]")
 @training_options.own_labels
-@click.option("--before", metavar="RASTER", help="Imagery of the same ground from before the event.")
-@click.option(
-    "--model-gsd",
-    callback=options.metres_or_native,
-    metavar="METRES|native",
-    help="The resolution to train at.  [default: that of --init, else the images' median]",
-)
+@training_options.before
 @training_options.nodes
 @training_options.running
 def train(as_json: bool, **settings: Any) -> None:

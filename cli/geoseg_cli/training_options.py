@@ -56,9 +56,20 @@ def recipe(default: str, others: str) -> Callable[[Command], Command]:
 network = options.together(
     click.option("--arch", type=click.Choice(defaults.ARCHITECTURES), help="The network.  [default: swift]"),
     click.option("--encoder", metavar="NAME", help="A timm encoder, such as resnet18."),
+    click.option("--init", metavar="MODEL", help="Start from this model's weights."),
+    click.option(
+        "--pretrained/--no-pretrained", default=None, help="Download ImageNet weights.  [default: yes]"
+    ),
+    click.option(
+        "--model-gsd",
+        callback=options.metres_or_native,
+        metavar="METRES|native",
+        help="The resolution to train at.  [default: that of --init, else the images' median]",
+    ),
 )
 own_labels = options.together(
-    options.vector("labels", "Polygons or a label raster for a raster or a folder of them."),
+    options.vector("labels", "Polygons, points or a label raster for a raster or a folder of them."),
+    options.vector("footprints", "The buildings that points grade.  [default: those that the model finds]"),
     options.class_field,
     options.area,
     click.option(
@@ -66,6 +77,7 @@ own_labels = options.together(
     ),
     options.bands,
 )
+before = click.option("--before", metavar="RASTER", help="Imagery of the same ground from before the event.")
 nodes = click.option("--nodes", type=click.IntRange(min=1), default=1, show_default=True, help="Machines.")
 running = options.together(
     options.device,

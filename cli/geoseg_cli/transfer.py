@@ -28,6 +28,8 @@ from geoseg_cli import audit_display, display, training_options
 )
 @training_options.recipe(defaults.TRANSFER_RECIPE, "transfer-fair, loveda, loveda-transfer, ")
 @training_options.network
+@training_options.own_labels
+@training_options.before
 @training_options.running
 def transfer(as_json: bool, **settings: Any) -> None:
     """Measure whether adaptation widens the gap between groups.
@@ -42,4 +44,5 @@ def transfer(as_json: bool, **settings: Any) -> None:
         return
     for setting, result in results.items():
         click.echo(f"== {setting}")
+        audit_display.echo_fairness_table(result)
         audit_display.echo_evaluation(result)

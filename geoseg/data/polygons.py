@@ -73,9 +73,7 @@ class PolygonLabels:
 class PolygonFiles:
     """Vector files, each read once however many images they label. `labels` says how to read them."""
 
-    def __init__(
-        self, labels: VectorFile, class_field: str | None, area: VectorFile | None, reviewed_only: bool = True
-    ) -> None:
+    def __init__(self, labels: VectorFile, class_field: str | None, area: VectorFile | None) -> None:
         self._labels, self._class_field = labels, class_field
         self._area = area and (area, Layer.of(area).read(fields=False))
         self._features = cache(_features_of)
@@ -84,9 +82,6 @@ class PolygonFiles:
     def area_on(self, grid: Grid) -> Array | None:
         """The ground that was labelled, in grid pixels, if the user has said."""
         return polygons_on(self._area[1], grid, self._area[0])[0] if self._area else None
-
-    def reviewed_ground(self, path: Path, grid: Grid) -> Array | None:
-        return None
 
     def fields(self, path: Path) -> list[str]:
         return [name for name in self._read(path).columns if name != "geometry"]

@@ -23,6 +23,8 @@ def finding(
 def _on_buildings(errors: BuildingErrors) -> list[str]:
     if errors.missed_share is None:
         first = "The truth has no damaged buildings on the mapped ground"
+    elif not errors.missed:
+        first = f"The map missed none of {_buildings(errors.damaged, 'damaged')}"
     else:
         first = f"The map missed {errors.missed:,} of {_buildings(errors.damaged, 'damaged')}"
         first += f" ({errors.missed_share:.0%})"

@@ -9,6 +9,7 @@ import shapely
 
 from geoseg.arrays import Array, Box
 from geoseg.buildings.description import ResultFiles
+from geoseg.buildings.footprints.given import repeats
 from geoseg.buildings.record import Record
 from geoseg.data.labels import Labels, label_scheme, open_labels, with_masks_checked
 from geoseg.data.polygons import PolygonFiles, PolygonLabels
@@ -197,7 +198,9 @@ def _truth_on(
     parts, owners = shapely.get_parts(
         labels.polygons, return_index=True
     )  # a dissolved layer is many buildings
-    return labels, Outlines.of(parts, labels.polygon_channels[owners])
+    buildings = Outlines.of(parts, labels.polygon_channels[owners])
+    buildings = buildings.take(~np.isin(buildings.channels, [NODATA, labels.background]))
+    return labels, buildings.take(~repeats(buildings.shapes, np.zeros(len(buildings.shapes))))
 
 
 def _predicted_on(

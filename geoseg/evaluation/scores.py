@@ -14,6 +14,7 @@ from geoseg.evaluation.tally import Tally
 from geoseg.schemes import Scheme, class_key
 
 _XVIEW2_GRADES = ["no-damage", "minor-damage", "major-damage", "destroyed"]
+_SPECK_SHARE = 0.01
 
 ByClass = dict[str, float | None]
 
@@ -143,8 +144,10 @@ class Scorer:
 
     def _ranking_miou(self, confusion: Confusion) -> float | None:
         """Over the classes of which the truth has more than a speck, unless that is only background."""
-        present = np.flatnonzero(confusion.counts.sum(axis=1) >= self._tally.speck_pixels).tolist()
-        if set(present) <= {self._tally.scheme.background}:
+        sizes, background = confusion.counts.sum(axis=1), self._tally.scheme.background
+        foreground = sizes.sum() - (0 if background is None else sizes[background])
+        present = np.flatnonzero(sizes >= max(self._tally.speck_pixels, _SPECK_SHARE * foreground)).tolist()
+        if set(present) <= {background}:
             return None
         return statistics.fmean(confusion.iou([channel]) or 0 for channel in present)
 

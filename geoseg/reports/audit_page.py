@@ -20,7 +20,7 @@ from geoseg.zones.zoning import Zoning
 
 _MAP_WIDTH, _MAP_HEIGHT = 680, 280
 _MAX_ROWS, _MAX_NUMBERED = 100, 40
-_NUMBER_RADIUS = 8
+_NUMBER_RADIUS, _SMALLEST_IMAGE = 8, 6
 
 
 @dataclass(frozen=True)
@@ -88,20 +88,28 @@ def _zone_map(zoning: Zoning, zones: list[str], pairs: Sequence[Pair]) -> _ZoneM
 
     order = np.argsort(-shapely.area(shapes), kind="stable")
     names, shapes = [zones[index] for index in order], drawn(shapes[order])
+    # Small images far apart are drawn larger, or they would not show.
+    growth = np.maximum(_SMALLEST_IMAGE / zoom - np.sqrt(shapely.area(checked)), 0) / 2
+    seen = shapely.union_all(drawn(shapely.buffer(checked, growth, join_style="mitre")))
     return _ZoneMap(
         paths=dict(zip(names, map(svg_path, shapes), strict=True)),
-        label_places=_label_places(names, shapes),
-        checked="".join(map(svg_path, drawn(checked))),
+        label_places=_label_places(names, shapes, seen),
+        checked=svg_path(seen),
     )
 
 
-def _label_places(names: list[str], shapes: Array) -> dict[str, list[float]]:
-    """In the part of each zone that the smaller ones on top leave visible, where a label fits."""
+def _label_places(names: list[str], shapes: Array, seen: shapely.Geometry) -> dict[str, list[float]]:
+    """In the part of each zone that the smaller ones on top leave visible, and that hides no small image."""
     places: dict[str, list[float]] = {}
+    images = shapely.get_parts(seen)
+    small = shapely.union_all(images[shapely.area(images) < (4 * _NUMBER_RADIUS) ** 2])
     for position, name in enumerate(names if len(names) <= _MAX_NUMBERED else []):
-        visible = shapes[position] - shapely.union_all(shapes[position + 1 :])
-        if visible.area >= 1:
-            centre = shapely.get_coordinates(shapely.maximum_inscribed_circle(visible, 1))[0].round().tolist()
-            if all(math.dist(centre, other) > 2 * _NUMBER_RADIUS for other in places.values()):
-                places[name] = centre
+        visible = shapes[position] - shapely.union_all([small, *shapes[position + 1 :]])
+        if visible.area < 1:
+            continue
+        radius = shapely.maximum_inscribed_circle(visible, 1)
+        centre = shapely.get_coordinates(radius)[0].round().tolist()
+        is_apart = all(math.dist(centre, other) > 2 * _NUMBER_RADIUS for other in places.values())
+        if is_apart and radius.length >= _NUMBER_RADIUS / 2:
+            places[name] = centre
     return places

@@ -7,7 +7,7 @@ from geoseg import defaults
 from geoseg.data.layouts import find_images
 from geoseg.data.samples import Where, chosen
 from geoseg.errors import InputError, as_path
-from geoseg.rasters.sources import PathLike
+from geoseg.rasters.sources import PathLike, RasterLike
 from geoseg.training.trainer import Training, run_training
 from geoseg.workflows import keywords_of
 from geoseg.workflows.progress import reporter
@@ -23,15 +23,16 @@ class AdaptOptions(RunOptions):
 
 @keywords_of(AdaptOptions)
 def adapt(
-    model: PathLike, source: PathLike, target: PathLike, output: PathLike, **keywords: Any
+    model: PathLike, source: RasterLike, target: RasterLike, output: PathLike, **keywords: Any
 ) -> Training | None:
     """Self-train `model` on `target`, whose labels are never read, and write it to the folder `output`.
 
     The keywords are the options of `geoseg adapt`. The result's scores are on the source.
     """
-    options, origin = AdaptOptions(**keywords), as_path(source, "--source")
+    options = AdaptOptions(**keywords)
+    origin = options.raster_path(source, "--source")
     recipe, hardware = options.loaded_recipe(init=model), options.hardware()
-    images = chosen(find_images(as_path(target, "--target")), options.target_where)
+    images = chosen(find_images(options.raster_path(target, "--target")), options.target_where)
     images = [sample for sample in images if sample.split not in ("val", "test")] or images
     # Where both lie in one data set, the target's labels are not for training.
     taken = {sample.image.resolve() for sample in images}
@@ -41,7 +42,7 @@ def adapt(
         raise InputError(
             f"{source}: all its images are in the target. Choose the target with --target-where."
         )
-    data = options.training_data(origin, samples, images)
+    data = options.training_data(origin, samples, recipe, images)
     return run_training(
         data, as_path(output, "-o"), recipe, hardware, options.overwrite, reporter(options.progress)
     )

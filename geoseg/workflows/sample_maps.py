@@ -60,14 +60,14 @@ def _plan(sample: Sample, options: MapOptions) -> PlannedMap:
 
 def with_outlines(
     samples: Sequence[Sample],
-    labels: VectorLike | None,
+    labels: VectorFile | None,
     footprints: VectorLike | None,
     folder: Path,
     options: MapOptions,
     progress: ProgressCallback | None,
 ) -> list[Sample]:
     """Samples whose labels are points get `footprints` to grade, or else the buildings that a model finds."""
-    reading = VectorFile.of("" if labels is None else labels, "labels")
+    reading = labels or VectorFile("", option="labels")
     files = {sample.labels for sample in samples if sample.has_shapes}
     of_points = {path for path in files if path and holds_points(replace(reading, path=path))}
     pointed = [sample for sample in samples if sample.labels in of_points]

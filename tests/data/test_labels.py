@@ -129,8 +129,6 @@ def test_points_grade_the_footprints_or_the_buildings_that_a_model_finds(colour_
     geopandas.GeoDataFrame({"damage": grades}, geometry=points, crs=UTM).to_file("points.gpkg")
     footprints = write_polygons("footprints.gpkg", HOUSES) if has_footprints else None
     samples = find_samples(write_village(), Path("points.gpkg"))
-    (sample,) = with_outlines(
-        samples, "points.gpkg", footprints, Path("work"), MapOptions(model=colour_model), None
-    )
+    (sample,) = with_outlines(samples, None, footprints, Path("work"), MapOptions(model=colour_model), None)
     (found,) = read("village.tif", Path("points.gpkg"), outlines=sample.outlines)[1]
     assert found[10, [10, 30, 40, 70, 150]].tolist() == [2, 0, 3, 255, 255]

@@ -77,6 +77,13 @@ def test_buildings_are_those_of_vectorize_however_strips_cut_them(seed, strip_ro
         assert evaluated(np.roll(classes, 3, 1), classes, min_area=4).overall == whole.overall
 
 
+def test_true_buildings_count_once_whether_repeated_or_dissolved():
+    houses = geopandas.read_file(write_polygons("a.gpkg", village_houses(), damage=["destroyed"] * 30))
+    write_map("map.tif", village())
+    for truth in houses.iloc[[*range(30)] * 2], houses.dissolve():
+        assert figures(geoseg.evaluate("map.tif", truth, overwrite=True).overall) == (30, 15, 0, -15)
+
+
 def write_points(path, places, **fields):
     points = [shapely.Point(utm() @ place) for place in places]
     geopandas.GeoDataFrame(fields, geometry=points, crs=UTM).to_crs(4326).to_file(path)
