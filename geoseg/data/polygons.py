@@ -14,6 +14,7 @@ import shapely
 from scipy import ndimage
 
 from geoseg.arrays import Array, Box
+from geoseg.buildings.record import shifted
 from geoseg.data.samples import Sample
 from geoseg.errors import InputError
 from geoseg.rasters.grid import Grid, box_around
@@ -197,19 +198,9 @@ def _is_record(frame: Any) -> bool:
 def _on_roofs(frame: Any, grid: Grid, file: VectorFile) -> tuple[Array, Array]:
     """As `polygons_on`, with a record's footprints moved as they were to be graded."""
     shapes, found = polygons_on(frame, grid, file)
-    if _is_record(frame) and set(_SHIFTS) <= set(frame.columns):
+    if _is_record(frame) and set(_SHIFTS) <= set(frame.columns) and grid.gsd():
         shapes = shifted(shapes, frame[_SHIFTS].to_numpy(float, na_value=0)[found], grid)
     return shapes, found
-
-
-def shifted(shapes: Array, east_north_m: Array, grid: Grid) -> Array:
-    """Each of the shapes, which are in grid pixels, moved by its own distance on the ground."""
-    if not grid.gsd():
-        return shapes
-    to_ground = grid.compass(np.array([[grid.width / 2, grid.height / 2]]))[0]
-    moves = np.linalg.solve(to_ground, east_north_m.T).T
-    points, owners = shapely.get_coordinates(shapes, return_index=True)
-    return np.asarray(shapely.set_coordinates(shapes.copy(), points + moves[owners]))
 
 
 def graded_by_points(buildings: Array, points: Array, channels: Array) -> Array:

@@ -9,7 +9,7 @@ import shapely
 
 from geoseg.arrays import Array, Box
 from geoseg.buildings.description import ResultFiles
-from geoseg.buildings.footprints.given import repeats
+from geoseg.buildings.footprints.given import building_parts, parts_of, repeats
 from geoseg.buildings.record import Record
 from geoseg.data.labels import Labels, label_scheme, open_labels, with_masks_checked
 from geoseg.data.polygons import PolygonFiles, PolygonLabels
@@ -59,6 +59,10 @@ class Side:
     pixels: Labels | DrawnRecord
     merge: bytes
     buildings: Outlines | None
+
+    @property
+    def has_points(self) -> bool:
+        return self.buildings is not None and self.buildings.are_points
 
     def channels(self, codes: Array) -> Array:
         return np.asarray(np.frombuffer(self.merge, np.uint8)[self.pixels.channels(codes)])
@@ -195,10 +199,8 @@ def _truth_on(
     labels = open_labels(sample, grid, grid, scheme, files)
     if not isinstance(labels, PolygonLabels):
         return labels, None
-    parts, owners = shapely.get_parts(
-        labels.polygons, return_index=True
-    )  # a dissolved layer is many buildings
-    buildings = Outlines.of(parts, labels.polygon_channels[owners])
+    owners, parts = building_parts(labels.polygons, grid)
+    buildings = Outlines.of(parts_of(labels.polygons[owners], parts), labels.polygon_channels[owners])
     buildings = buildings.take(~np.isin(buildings.channels, [NODATA, labels.background]))
     return labels, buildings.take(~repeats(buildings.shapes, np.zeros(len(buildings.shapes))))
 

@@ -133,8 +133,15 @@ def tally(
         pixels=csr_array((counts, (in_units, truth * side + predicted)), shape=(len(units), side**2)),
         buildings=buildings if _tells_damage(scheme) else None,
         cells=cells,
-        speck_pixels=max(1, smallest / math.prod(pairs[0].grid.pixel_size_m() or [1])),
+        speck_pixels=_speck_pixels(pairs, scheme, smallest),
     )
+
+
+def _speck_pixels(pairs: Sequence[Pair], scheme: Scheme, smallest: float) -> float:
+    if any(pair.truth.has_points for pair in pairs):
+        # A point stands for a whole building, so where buildings are counted its pixel ranks nothing.
+        return math.inf if _tells_damage(scheme) else 1
+    return max(1, smallest / math.prod(pairs[0].grid.pixel_size_m() or [1]))
 
 
 def _tells_damage(scheme: Scheme) -> bool:

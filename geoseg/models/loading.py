@@ -157,6 +157,9 @@ def _normalisation(given: Normalisation, bands: int) -> dict[str, tuple[float, .
             f"--normalise takes {', '.join(NORMALISATIONS)}, or means and deviations, "
             f"such as 0.4,0.4,0.3/0.2,0.2,0.2; not {given}"
         ) from None
-    if max(mean, default=0) > 1 or min(std, default=0) > 2:  # given for pixels from 0 to 255
+    if max(mean, default=0) > 1 or min(std, default=0) > 2:
+        logger.warning(
+            "The model's means and deviations are large, so they are taken as on a scale of 0 to 255."
+        )
         mean, std = (tuple(value / 255 for value in part) for part in (mean, std))
     return {"mean": mean, "std": std}

@@ -49,7 +49,7 @@ def write_audit_page(
         audits=audits,
         truth=truth,
         images=len(pairs),
-        has_points=any(pair.truth.buildings and pair.truth.buildings.are_points for pair in pairs),
+        has_points=any(pair.truth.has_points for pair in pairs),
         classes=scheme.names,
         zone_map=_zone_map(zoning, zones, pairs) if zones else None,
         map_size=(_MAP_WIDTH, _MAP_HEIGHT),

@@ -3,6 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,12 +11,13 @@ from geoseg.buildings.description import ResultFiles
 from geoseg.data.polygons import holds_points
 from geoseg.data.samples import Sample
 from geoseg.errors import InputError
+from geoseg.inference.comparing import check_comparable
 from geoseg.inference.dask_cluster import connected
 from geoseg.rasters.grid import Grid
 from geoseg.rasters.sources import RasterSource
 from geoseg.staging import drafting
 from geoseg.vectors.files import VectorFile, VectorLike
-from geoseg.workflows.mapping import MapOptions, PlannedMap, choose_executor, plan_maps, write_map
+from geoseg.workflows.mapping import MapOptions, choose_executor, plan_maps, write_map
 from geoseg.workflows.progress import ProgressCallback, reporter
 
 logger = logging.getLogger(__name__)
@@ -25,13 +27,22 @@ def map_samples(
     samples: Sequence[Sample], folder: Path, options: MapOptions, progress: ProgressCallback | None
 ) -> list[ResultFiles]:
     """Each sample's class map and record, and no report. Images that share a name go below `folder`."""
-    planned = [_plan(sample, options) for sample in samples]
+    own_options = [_options_for(sample, options) for sample in samples]
+    planned: list[PlannedMap] = []
+    for sample, own in zip(samples, own_options, strict=True):
+        reporter(progress)("Checking the images", len(planned), len(samples))
+        found, failures = plan_maps([RasterSource(str(sample.image))], own)
+        if failures:
+            raise failures[0][1]
+        planned += found
+    if pairs := sum(own.before is not None for own in own_options):
+        logger.info("%d of the %d images are compared with their before images.", pairs, len(samples))
     done, total = 0, sum(each.job.plan.window_count for each in planned)
     namesakes: Counter[str] = Counter()
     results = []
     with connected(options.scheduler) as cluster:
         executor = choose_executor(planned, options, cluster)
-        for each in planned:
+        for each, own in zip(planned, own_options, strict=True):
             name = each.source.stem
 
             def show(windows: int, _stage: str, name: str = name, earlier: int = done) -> None:
@@ -42,20 +53,22 @@ def map_samples(
             files = ResultFiles.named(folder if copy == 1 else folder / str(copy), name)
             with drafting(files.record, [files.class_map, files.record], True) as scratch:
                 drafts = files.moved_to(scratch)
-                write_map(each, executor, options, drafts, files.record.parent, scratch / "blocks", show)
+                write_map(each, executor, own, drafts, files.record.parent, scratch / "blocks", show)
             results.append(files)
             done += each.job.plan.window_count
     return results
 
 
-def _plan(sample: Sample, options: MapOptions) -> PlannedMap:
-    source = RasterSource(str(sample.image))
-    with source.opened() as dataset:
+def _options_for(sample: Sample, options: MapOptions) -> MapOptions:
+    with RasterSource(str(sample.image)).opened() as dataset:
         stated = None if Grid.of(dataset).pixel_size_m() else sample.gsd
-    planned, failures = plan_maps([source], replace(options, gsd=options.gsd or stated))
-    if failures:
-        raise failures[0][1]
-    return planned[0]
+    before = None
+    with suppress(InputError):  # a model that grades no buildings sees each image alone
+        check_comparable(options.loaded_model)
+        before = sample.before
+    own = replace(options, gsd=options.gsd or stated, before=before)
+    vars(own)["loaded_model"] = options.loaded_model  # or it would be read again for each image
+    return own
 
 
 def with_outlines(

@@ -301,3 +301,15 @@ def test_bad_input_gives_an_error_and_never_a_score(options, cause):
     with pytest.raises(geoseg.InputError, match=cause):
         geoseg.evaluate(**files | options)
     assert files_here() == before
+
+
+def test_a_model_gets_the_before_images_unless_told_not_to(colour_model):
+    after = village()
+    after[8:22, 6:26] = 0  # swept away
+    write_raster("data/images/a_post.tif", painted(after))
+    write_raster("data/before/a_pre.tif", painted(np.minimum(village(), 1)))
+    write_raster("data/masks/a_post.tif", np.where(after == village(), after, 4).astype(np.uint8))
+    both, alone = (geoseg.evaluate(colour_model, "data", before=use, overwrite=True) for use in (True, False))
+    delivered = geoseg.predict("data/images/a_post.tif", model=colour_model, before="data/before/a_pre.tif")
+    assert both.overall == geoseg.evaluate(delivered.class_map, "data").overall != alone.overall
+    assert alone.overall.buildings.missed == 1
