@@ -102,8 +102,8 @@ class Grader:
         grades, is_given = self.scheme.grades, visible is not None
         evidence = Evidence.of(means, len(grades))
         if is_given and self.calibration is not None:
-            scores = footprint_scores(evidence.scores, self.scheme)
-            evidence = replace(evidence, scores=scores, votes=scores)
+            scores, votes = (footprint_scores(own, self.scheme) for own in (evidence.scores, evidence.votes))
+            evidence = replace(evidence, scores=scores, votes=votes)
         # Only a building that is known to have stood can be hidden or gone.
         has_stood = evidence.is_compared | is_given
         is_unseen = np.zeros(len(means), bool) if visible is None else visible < MIN_VISIBLE
@@ -113,7 +113,7 @@ class Grader:
         is_overruled &= bool(grades[-1].damaged)
         votes = np.where(is_overruled[:, None], np.eye(len(grades))[-1], evidence.votes)
         indexes = np.where(is_assessed, best_grades(votes), -1)
-        shares = np.where(is_assessed[:, None], _shares(votes), np.nan)
+        shares = np.where(is_assessed[:, None], shares_of(votes), np.nan)
         confidence = np.where(is_assessed, self._confidence(evidence, is_given, is_overruled), np.nan)
         damage = _chosen([*(grade.name for grade in grades), NOT_ASSESSED], indexes)
         reasons = np.select([is_unseen, is_obscured], [0, 1], -1)
@@ -135,7 +135,7 @@ class Grader:
         if self.calibration is None:
             return np.full(len(scores), np.nan)
         # Uncalibrated, it is the best score. A given footprint is known to be a building.
-        confidence = (_shares(scores) if is_given else scores).max(axis=1)
+        confidence = (shares_of(scores) if is_given else scores).max(axis=1)
         for key, own in (kind, slice(None)), (kind + PAIR, evidence.is_compared):
             if weights := self.calibration.get(key):
                 confidence[own] = 1 / (1 + np.exp(-calibration_terms(scores[own]) @ weights))
@@ -156,7 +156,7 @@ def nullable(values: Array, digits: int) -> list[float | None]:
     return list(np.where(np.isnan(values), np.array(None), values.astype(float).round(digits)).tolist())
 
 
-def _shares(scores: Array) -> Array:
+def shares_of(scores: Array) -> Array:
     return np.asarray(scores / np.maximum(scores.sum(axis=1, keepdims=True), 1e-12))
 
 
@@ -167,7 +167,7 @@ def _chosen(choices: list[Any], indexes: Array) -> list[Any]:
 def footprint_scores(scores: Array, scheme: Scheme) -> Array:
     """A model's mean scores (footprints, grades) as they are graded and calibrated. Their sum stays."""
     weighted = scores * [_DESTROYED_WEIGHT if grade.name == "destroyed" else 1 for grade in scheme.grades]
-    return np.asarray(_shares(weighted) * scores.sum(axis=1, keepdims=True))
+    return np.asarray(shares_of(weighted) * scores.sum(axis=1, keepdims=True))
 
 
 def best_grades(scores: Array) -> Array:
@@ -177,5 +177,5 @@ def best_grades(scores: Array) -> Array:
 
 def calibration_terms(scores: Array) -> Array:
     """The log-odds of the best grade among the grades and of any building, and which grade is best."""
-    odds = np.column_stack([_shares(scores).max(axis=1), scores.sum(axis=1)]).clip(1e-3, 1 - 1e-3)
+    odds = np.column_stack([shares_of(scores).max(axis=1), scores.sum(axis=1)]).clip(1e-3, 1 - 1e-3)
     return np.hstack([np.log(odds / (1 - odds)), np.eye(scores.shape[1])[best_grades(scores)]])

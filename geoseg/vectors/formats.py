@@ -4,6 +4,7 @@ import csv
 import gzip
 import json
 import re
+import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -135,7 +136,7 @@ def _frame_table(file: VectorFile) -> Table:
             try:
                 fields[str(name)] = pa.chunked_array([pa.array(column, from_pandas=True)]).combine_chunks()
             except (pa.ArrowException, OverflowError):  # values of mixed or unknown types
-                fields[str(name)] = pa.array(column.astype(str), mask=np.asarray(column.isna()))
+                fields[str(name)] = pa.array(list(map(str, column)), mask=np.asarray(column.isna()))
     features = Features(np.arange(len(frame)) + 1, frame.geometry.to_numpy(), fields)
     return Table(frame.crs and CRS.from_wkt(frame.crs.to_wkt()), len(frame), lambda _: iter([features]))
 
@@ -313,17 +314,14 @@ def _holds_shapes(dataset: _Dataset, layer: str, points: bool) -> bool:
 
 def _datasets(path: Path) -> list[_Dataset]:
     suffix = path.suffix.lower()
-    if suffix in (".zip", ".kmz"):
-        try:
+    try:
+        if suffix in (".zip", ".kmz"):
             with ZipFile(path) as archive:
                 return _archived_datasets(archive, f"/vsizip/{{{path}}}")
-        except BadZipFile as error:
-            raise ValueError(error) from error
-    if suffix == ".gz":
-        try:
+        if suffix == ".gz":
             return [_text_dataset(f"/vsigzip/{path}", gzip.open(path))]
-        except EOFError as error:
-            raise ValueError(error) from error
+    except (BadZipFile, EOFError, zlib.error) as error:
+        raise ValueError(error) from error
     return [_text_dataset(str(path), path.open("rb")) if suffix in _TEXT_SUFFIXES else _Dataset(str(path))]
 
 

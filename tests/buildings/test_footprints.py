@@ -4,22 +4,30 @@ from pathlib import Path
 import geopandas
 import numpy as np
 import pandas as pd
+import pyogrio
 import pytest
 import rasterio
 import shapely
+from rasterio.crs import CRS
 from scipy import ndimage
 
 import geoseg
+from geoseg.buildings.assembly import Assembly, BuildingOptions
+from geoseg.buildings.findings import BlockView
 from geoseg.buildings.footprints import layer as footprints
 from geoseg.buildings.grading import Evidence, Grader
+from geoseg.buildings.ground import HIDDEN, describe_ground
+from geoseg.rasters.grid import Grid
 from geoseg.training.calibration import fit_weights
 from geoseg.vectors import formats as feature_tables
 from tests.helpers import (
     SAMPLE,
+    UTM,
     XBD,
     painted,
     read_buildings,
     run,
+    utm,
     village,
     village_houses,
     write_raster,
@@ -209,3 +217,119 @@ def test_reviewed_buildings_go_back_in_as_labels(colour_model):
     assert (found[8:22, 36:56] == 255).all() and (found[60:90] == 255).all(), (
         "the model's own guesses are not labels"
     )
+
+
+def graded_on_map(footprints, **options):
+    path = write_raster("map.tif", village())
+    return geoseg.vectorize(path, classes="xbd", footprints=footprints, overwrite=True, **options)
+
+
+def test_each_building_counts_once_however_the_files_hold_it(caplog):
+    near = (np.array(HOUSES) + 3).tolist()
+    write_polygons("a.gpkg", [*HOUSES[:20], *HOUSES[:5]], floors=[2] * 25, code=range(25))
+    write_polygons("b.geojson", near[10:], 4326, Floors=[1.5] * 20, code=["x"] * 20)
+    write_raster("map.tif", village())
+    run("vectorize", "map.tif", "--classes", "xbd", "--footprints", "a.gpkg", "--footprints", "b.geojson")
+    graded = read_buildings("map_damage.gpkg")
+    assert list(graded.damage) == GRADES and graded.building_id.is_unique and graded.crs == UTM
+    assert list(graded.floors) == [2] * 20 + [1.5] * 10
+    assert list(graded.code) == [*map(str, range(20)), *["x"] * 10]
+    assert "15 footprints repeat" in caplog.text
+
+
+def test_a_dissolved_layer_is_its_buildings_but_a_site_does_not_swallow_them():
+    houses = geopandas.read_file(write_polygons("a.gpkg", HOUSES, kind=GRADES))
+    graded = read_buildings(graded_on_map(houses.dissolve("kind")).buildings)
+    assert len(graded) == 30 and graded.building_id.is_unique and list(graded.damage) == list(graded.kind)
+    site = write_polygons("b.gpkg", [(0, 0, 100, 60), *HOUSES])
+    assert len(read_buildings(graded_on_map(site).buildings)) == 31
+
+
+def test_a_result_given_as_footprints_keeps_its_ids_and_gains_no_fields():
+    first = graded_on_map(write_polygons("a.geojson", HOUSES, 4326, damage=["old"] * 30), output="first.gpkg")
+    earlier, later = read_buildings(first.buildings), read_buildings(graded_on_map(first).buildings)
+    assert later.to_wkb().equals(earlier.to_wkb())
+
+
+def test_fields_of_every_type_come_through():
+    moment = pd.Timestamp("2024-05-06 07:08:09", tz="UTC")
+    values = {
+        "big": 2**62 + 1,
+        "day": moment.date(),
+        "moment": moment,
+        "flag": True,
+        "text": "2024-05-06",
+        "raw": b"\0a",
+    }
+    frame = geopandas.read_file(write_polygons("a.gpkg", HOUSES[:2]))
+    frame = frame.assign(**{name: pd.Series([None, value], dtype=object) for name, value in values.items()})
+    _, table = pyogrio.read_arrow(graded_on_map(frame.assign(mixed=[1, "a"])).buildings, "buildings")
+    assert table.select(list(values)).to_pylist() == [dict.fromkeys(values), values]
+    assert table["mixed"].to_pylist() == ["1", "a"]
+
+
+@pytest.mark.parametrize("given", [False, True], ids=["detected", "given"])
+def test_the_parts_of_a_survey_add_up_to_the_whole(given, colour_model):
+    options = {"model": colour_model, "footprints": write_polygons("a.gpkg", HOUSES) if given else None}
+    # The borders run through houses, and the second through their very centres.
+    parts = [(0, 0, 70, 150), (70, 0, 200, 75), (70, 75, 200, 150)]
+    found = [
+        geoseg.predict(write_village(), str(number), aoi=write_polygons("aoi.gpkg", [part]), **options)
+        for number, part in enumerate(parts)
+    ]
+    buildings = pd.concat([read_buildings(result.buildings) for result in found])
+    assert sorted(buildings.damage) == sorted(GRADES) and np.allclose(buildings.area_m2, 70, rtol=2e-3)
+
+
+def test_the_imagery_says_whether_a_building_with_no_roof_is_gone_or_hidden():
+    covers = {
+        "soil": ((135, 115, 90), 4, "destroyed"),
+        "water": ((45, 65, 75), 2, "destroyed"),
+        "mud": ((120, 105, 80), 2, "destroyed"),
+        "cloud": ((240, 240, 245), 3, "not-assessed"),
+        "smoke": ((150, 140, 130), 3, "not-assessed"),
+        "canopy": ((45, 70, 40), 10, "not-assessed"),
+        "a missed roof": ((90, 85, 80), 30, "no-damage"),
+    }
+    noise, faint = np.random.default_rng(0).normal(size=(96, 96)), np.tile([[0.01], [0], [0], [0]], 96 * 96)
+    for name, (colour, roughness, expected) in covers.items():
+        pixels = (np.reshape(colour, (3, 1, 1)) + roughness * noise).clip(0, 255).astype(np.uint8)
+        measures = Evidence.measures(faint, faint, describe_ground(pixels, 0.5, True).ravel())
+        columns = Grader(XBD, {}).columns(np.mean(measures, axis=1)[None], np.ones(1))
+        reason = "obscured" if expected == "not-assessed" else None
+        assert (columns["damage"], columns["unassessed_because"]) == ([expected], [reason]), name
+        assert columns["check_first"] == [True]
+
+
+def test_confidence_is_never_whole_and_falls_under_haze(colour_model):
+    def confidence(opacity):
+        pixels = (opacity * 200 + (1 - opacity) * painted(village())).astype(np.uint8)
+        result = geoseg.predict(write_raster("a.tif", pixels), model=colour_model, overwrite=True)
+        return read_buildings(result.buildings).confidence.max()
+
+    assert confidence(0) == 0.99
+    assert confidence(0.2) < 0.9
+
+
+def test_two_dates_have_their_own_calibration_and_can_be_hidden():
+    scores, ground = np.tile([[0.8], [0], [0], [0.1]], 3), np.array([0, 0, HIDDEN], np.uint8)
+    means = np.column_stack(Evidence.measures(scores, scores, ground, [[0.9, 0.9, 0], [0, 1, 1]]))
+    columns = Grader(XBD, {"detected": [0] * 6, "detected-pair": [0, 0, np.log(3), 0, 0, 0]}).columns(means)
+    assert columns["graded_from"] == ["after", "before-and-after", None]
+    assert columns["confidence"] == [0.5, 0.75, None]
+    assert columns["unassessed_because"] == [None, None, "obscured"]
+
+
+def test_a_footprint_that_the_model_barely_sees_leans_towards_its_neighbours():
+    scores = np.zeros((5, *village().shape), np.float32)
+    scores[4], scores[:, :30, :30] = village() > 0, np.reshape([0.98, 0.015, 0, 0, 0], (5, 1, 1))
+    grid = Grid(150, 200, utm(), CRS.from_string(UTM))
+    options = BuildingOptions(footprints=write_polygons("a.gpkg", HOUSES), align=False)
+    assembly = Assembly(Path("b.gpkg"), grid, XBD, options, {})
+    view = BlockView(
+        grid.box, scores.argmax(0), lambda *at: scores[:, *at], np.zeros(grid.box.shape, np.uint8)
+    )
+    with assembly.collecting(lambda _: None) as add:
+        add(grid.box, assembly.finder.find(view))
+    graded = read_buildings("b.gpkg")
+    assert set(graded.damage) == {"destroyed"} and list(graded.check_first) == [True] + [False] * 29

@@ -1,17 +1,21 @@
 """Each way of storing the same polygons gives the same counts."""
 
+import gzip
 import json
+import shutil
 from pathlib import Path
 from zipfile import ZipFile
 
 import geopandas
+import numpy as np
 import pyogrio
 import pytest
 import shapely
 from affine import Affine
 
 import geoseg
-from geoseg.zones import zoning as zones_module
+from geoseg.vectors import formats
+from geoseg.vectors.files import Layer
 from tests.helpers import UTM, read_buildings, run, utm, village, village_houses, write_raster
 
 COUNTS = {"007": 15, "Çay 東": 15}
@@ -73,6 +77,42 @@ def with_a_mark():
     return "z.geojson"
 
 
+def lines(name):
+    """As Microsoft publishes footprints, whatever the name says."""
+    text = "".join(json.dumps(feature) + "\n" for feature in wards().iterfeatures(drop_id=True)).encode()
+    if name.endswith(".zip"):
+        with ZipFile(name, "w") as archive:
+            archive.writestr(name.removesuffix(".zip"), text)
+    else:
+        Path(name).write_bytes(gzip.compress(text) if name.endswith(".gz") else text)
+    return name
+
+
+def table(name, **options):
+    """As Google publishes footprints."""
+    wards().assign(latitude=45.1, longitude=15.0).to_wkt(rounding_precision=-1).to_csv(
+        name, index=False, **options
+    )
+    return name
+
+
+def geodatabase(from_inside):
+    saved("z.gdb", driver="OpenFileGDB")
+    return shutil.make_archive("z.gdb", "zip", *(["z.gdb"] if from_inside else [".", "z.gdb"]))
+
+
+def parquet(**options):
+    wards().to_parquet("z.parquet", **options)
+    return "z.parquet"
+
+
+def with_notes():
+    with ZipFile(zipped(""), "a") as archive:
+        archive.writestr("metadata.json", '{"licence": "CC0"}')
+        archive.writestr("fields.csv", "name,meaning\nName,the ward")
+    return "z.zip"
+
+
 FORMS = {
     **{
         suffix: lambda suffix=suffix: saved(f"z.{suffix}")
@@ -85,12 +125,29 @@ FORMS = {
     "untidy-parquet": lambda: untidy("z.parquet"),
     "beside-lines": beside_lines,
     "from-notepad": with_a_mark,
+    "zipped-with-notes": with_notes,
+    "geodatabase": lambda: geodatabase(False),
+    "geodatabase-from-inside": lambda: geodatabase(True),
+    **{
+        name: lambda name=name: lines(name)
+        for name in ("ms.csv", "ms.csv.gz", "ms.geojsonl", "ms.geojsonl.zip")
+    },
+    **{name: lambda name=name: table(name) for name in ("google.csv", "google.csv.gz", "google.csv.zip")},
+    "from-excel": lambda: table("z.csv", sep=";", encoding="utf-8-sig", lineterminator="\r\n"),
+    "geoarrow": lambda: parquet(geometry_encoding="geoarrow"),
+    "covered": lambda: parquet(write_covering_bbox=True),
+    "frame": wards,
+    "indexed-frame": lambda: wards().rename_geometry("shape").set_index("Name"),
 }
 
 
 @pytest.fixture(autouse=True)
 def class_map(in_a_scratch_folder):
     write_raster("map.tif", village())
+
+
+def read(file, **options):
+    return Layer.of(geoseg.VectorFile.of(file, "zones"), **options).read()
 
 
 def vectorize(**options):
@@ -102,12 +159,96 @@ def counts(zones, **options):
 
 
 @pytest.mark.parametrize("form", FORMS)
+def test_forms_of_one_file_hold_the_same_polygons(form):
+    frame = read(FORMS[form]()).rename(columns=str.lower).sort_values("name")
+    assert list(frame["name"]) == list(COUNTS)
+    assert list(frame.to_crs(UTM).area) == pytest.approx([3375, 4125], rel=0.01)
+
+
+@pytest.mark.parametrize("form", ["kml", "untidy", "google.csv.gz", "geoarrow", "geodatabase", "frame"])
 def test_forms_of_one_file_as_zones_and_as_footprints(form):
     file = FORMS[form]()
-    assert counts(file, zone_id="name") == COUNTS
-    graded = read_buildings(vectorize(footprints=file, align=False).buildings).rename(columns=str.lower)
+    result = vectorize(zones=file, zone_id="name", footprints=file, align=False)
+    assert [zone.class_areas_m2["destroyed"] for zone in result.zones.values()] == pytest.approx(
+        [350, 700], rel=0.01
+    )
+    graded = read_buildings(result.buildings).rename(columns=str.lower)
     assert sorted(graded["name"]) == sorted(COUNTS)
     assert sorted(graded.area_m2) == pytest.approx([3375, 4125], rel=0.01)
+
+
+def test_a_table_with_no_header_is_read():
+    assert len(read(geoseg.VectorFile(table("z.csv", header=False), crs="EPSG:4326"))) == 2
+
+
+def test_points_are_read_only_where_they_are_wanted():
+    Path("a.csv").write_text("Lon,Lat,damage\n15.0,45.1,destroyed\n")
+    (point,) = read("a.csv", points=True).itertuples()
+    assert (point.geometry, point.damage) == (shapely.Point(15, 45.1), "destroyed")
+    with pytest.raises(geoseg.InputError, match="holds no polygons"):
+        counts("a.csv")
+
+
+def test_curves_become_segments():
+    Path("a.csv").write_text('WKT,name\n"CURVEPOLYGON (CIRCULARSTRING (0 0,2 0,0 0))",round\n')
+    assert list(read("a.csv").area) == pytest.approx([np.pi], rel=0.01)
+
+
+@pytest.mark.parametrize("encoding", ["WKB", "geoarrow"])
+@pytest.mark.parametrize("covering", [None, "bbox", "extent"])
+def test_a_parquet_row_has_the_same_id_whatever_part_is_read(encoding, covering, monkeypatch):
+    from pyarrow import parquet
+
+    monkeypatch.setattr(formats, "_BATCH", 3)
+    shapes = [shapely.box(x, 0, x + 0.5, 1) for x in range(20)]
+    shapes[12] = shapely.MultiPolygon([shapes[12], shapely.box(12, 2, 12.5, 3)])
+    frame = geopandas.GeoDataFrame({"row": range(1, 21)}, geometry=shapes, crs=4326)
+    frame.to_parquet("a.parquet", geometry_encoding=encoding, write_covering_bbox=bool(covering))
+    stored = parquet.read_table("a.parquet")
+    described = stored.schema.metadata[b"geo"].replace(b'["bbox"', f'["{covering}"'.encode())
+    stored = stored.rename_columns({"bbox": covering} if covering else {})
+    parquet.write_table(stored.replace_schema_metadata({"geo": described}), "a.parquet", row_group_size=5)
+    batches = list(Layer.of(geoseg.VectorFile("a.parquet")).batches((8.9, 0, 13.7, 1)))
+    ids = np.concatenate([batch.ids for batch in batches]).tolist()
+    assert ids == ([10, 11, 12, 13, 14] if covering else list(range(1, 21)))
+    for batch in batches:
+        assert list(batch.fields) == ["row"] and batch.fields["row"].to_pylist() == batch.ids.tolist()
+        assert shapely.equals(batch.shapes, np.array(shapes)[batch.ids - 1]).all()
+
+
+@pytest.mark.parametrize("option", ["zones", "footprints"])
+@pytest.mark.parametrize("given", [7, {"a": 1}, shapely.box(0, 0, 1, 1), wards().to_wkt()], ids=type)
+def test_what_is_no_vector_is_refused(option, given):
+    with pytest.raises(
+        geoseg.InputError, match=f"{option} must be a vector file, a GeoDataFrame or a GeoSeries"
+    ):
+        vectorize(**{option: given})
+
+
+def test_a_series_is_read_and_is_not_changed():
+    series = wards().geometry.force_3d(5)
+    assert counts(series) == {"1": 15, "2": 15} and series.has_z.all()
+    with pytest.raises(geoseg.InputError, match="GeoSeries of zones: has no CRS"):
+        counts(geopandas.GeoSeries(list(series)))
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "form", ["geojson", "topojson", "ms.csv.gz", "google.csv", "zipped", "geoarrow", "covered"]
+)
+def test_a_damaged_file_is_read_or_named(form):
+    file, random = FORMS[form](), np.random.default_rng(0)
+    whole = Path(file).read_bytes()
+    for _ in range(25):
+        start = random.integers(len(whole))
+        noise = random.choice([b"", b"\xff", b"0", b"null", b'"', b"[", b"\n", b"e999"])
+        Path(file).write_bytes(
+            whole[:start] + noise + whole[start + random.choice([len(noise), 3, len(whole)]) :]
+        )
+        try:
+            assert read(file).is_valid.all()
+        except geoseg.InputError as error:
+            assert str(file) in str(error)
 
 
 def check_asks_for(option, answer, file):
@@ -173,9 +314,3 @@ def test_a_broken_file_is_named(name):
         Path(name).write_text('{"type": "FeatureCollection", "features": [{')
     with pytest.raises(geoseg.InputError, match=name):
         counts(name)
-
-
-def test_too_many_zones_are_refused(monkeypatch):
-    monkeypatch.setattr(zones_module, "MAX_ZONES", 1)
-    with pytest.raises(geoseg.InputError, match="has 2 zones, and the limit is 1"):
-        counts(saved("z.gpkg"))

@@ -13,9 +13,8 @@ from geoseg.zones.membership import centres_of
 _MAX_AREA_CHANGE = 0.05
 # Finer detail than this is noise on a roof's edge, however small the pixels are.
 _MIN_TOLERANCE_M = 0.25
-# In tolerances: the shortest wall, the gap left between neighbours, and how far one may grow to make up
-# for what a neighbour took.
-_MIN_WALL, _GAP, _GROWTHS = 4.0, 0.02, (0.0, 0.5, 1.5)
+# In tolerances: the gap left between neighbours, and how far one may grow to make up for what they took.
+_GAP, _GROWTHS = 0.02, (0.0, 0.5, 1.5)
 # In tolerances, further than any delivered outline lies from its pixels.
 _REACH = 50
 
@@ -41,14 +40,15 @@ class Outliner:
         """No building that is still to come reaches above the row `later_top`."""
         pixel_areas = self._grid.pixel_areas_m2(centres_of(traced)) if self._pixel_m else np.ones(len(traced))
         min_pixels = self._min_area / pixel_areas
+        traced = _canonical(traced)
         shapes = tidy(traced, min_pixels, self._tolerance)
         kept = np.flatnonzero(shapely.area(shapes) >= min_pixels)
         shapes = shapes[kept]
         if self._square and len(shapes):
             # Angles are right on the ground, where a pixel may not be square.
             stretch = np.array([1, self._pixel_m[1] / self._pixel_m[0] if self._pixel_m else 1])
-            on_ground = shapely.transform(shapes, lambda points: points * stretch)
-            drawn = squared(on_ground, is_rubble[kept], _MIN_WALL * self._tolerance)
+            on_ground, exact = shapely.transform([shapes, traced[kept]], lambda points: points * stretch)
+            drawn = squared(on_ground, exact, is_rubble[kept], self._tolerance)
             changed = ~shapely.equals_exact(drawn, on_ground)
             shapes[changed] = shapely.transform(drawn[changed], lambda points: points / stretch)
             shapes = self._apart(shapes, min_pixels[kept], later_top)
@@ -84,17 +84,20 @@ class Outliner:
         return shape if left.is_empty else left
 
 
+def _canonical(traced: Array) -> Array:
+    """One canonical form, without the vertices that block borders left, is drawn in one way."""
+    return np.asarray(
+        shapely.normalize(shapely.simplify(shapely.normalize(traced), 0, preserve_topology=False))
+    )
+
+
 def tidy(outlines: Array, min_areas: Array, tolerance: float) -> Array:
     """Fill holes smaller than `min_areas` and simplify. Everything is in pixels."""
-    outlines = outlines.copy()
+    exact = outlines.copy()
     for index in np.flatnonzero(shapely.get_num_interior_rings(outlines)):
         polygon = outlines[index]
         holes = [ring for ring in polygon.interiors if shapely.Polygon(ring).area >= min_areas[index]]
-        outlines[index] = shapely.Polygon(polygon.exterior, holes)
-    # One canonical form, without the vertices that block borders left, simplifies in one way.
-    exact: Array = shapely.normalize(
-        shapely.simplify(shapely.normalize(outlines), 0, preserve_topology=False)
-    )
+        exact[index] = shapely.Polygon(polygon.exterior, holes)
     tidied, pending = exact.copy(), np.arange(len(exact))
     # Small buildings get a smaller tolerance, since the full one would cut too much off them.
     for share in 1, 0.75, 0.5:

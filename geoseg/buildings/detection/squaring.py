@@ -7,28 +7,27 @@ average, and the walls' crossings are the corners. All rings are worked on at on
 import numpy as np
 import shapely
 
-from geoseg.arrays import Array
+from geoseg.arrays import Array, expand
 
-# How well the edges must agree on two directions: 1 for a rectangle, and 0 for a circle.
-_MIN_AGREEMENT, _MIN_AGREEMENT_RUBBLE = 0.25, 0.5
-_MIN_IOU = 0.83
-_SQUARE_ALREADY = 0.9999
+# How well the edges must agree on two directions: nearly 1 for a large rectangle, and 0 for a circle.
+_MIN_AGREEMENT, _MIN_AGREEMENT_RUBBLE = 0.125, 0.25
+_MIN_IOU = 0.8
+# In units of the outlines' detail.
+_MIN_WALL, _CHORD_STEPS = 4.0, 7
 
 
-def squared(outlines: Array, is_rubble: Array, min_wall: float) -> Array:
-    """Each polygon with right angles and the same area, or as it was if that does not fit it."""
-    starts, ends, _, owners = _edges(outlines)
-    sides = ends - starts
-    # Long edges say most about the direction, and a quarter turn makes no difference.
-    votes = np.abs(sides) ** 2 * np.exp(4j * np.angle(sides))
-    total = np.bincount(owners, votes.real) + 1j * np.bincount(owners, votes.imag)
-    agreement = np.abs(total) / np.bincount(owners, np.abs(votes))
+def squared(outlines: Array, traced: Array, is_rubble: Array, detail: float) -> Array:
+    """Each polygon with right angles and the same area, or as it was if that does not fit it.
+
+    `outlines` are the `traced` ones, simplified to within `detail`.
+    """
+    # Simplifying tilts a wall whose corners are rounded, so the direction comes from the pixels.
+    directions, agreement = _directions(traced, detail)
     needed = np.where(is_rubble, _MIN_AGREEMENT_RUBBLE, _MIN_AGREEMENT)
-    tried = np.flatnonzero((agreement >= needed) & (agreement < _SQUARE_ALREADY))
-    tried = tried[_has_four_walls(outlines[tried], np.exp(0.25j * np.angle(total[tried])))]
+    tried = np.flatnonzero((agreement >= needed) & _has_four_walls(outlines, directions))
     if not tried.size:
         return outlines
-    drawn = _right_angled(outlines[tried], np.exp(0.25j * np.angle(total[tried])), min_wall)
+    drawn = _right_angled(outlines[tried], directions[tried], _MIN_WALL * detail)
     is_valid = shapely.is_valid(drawn)
     tried, drawn = tried[is_valid], drawn[is_valid]
     areas = shapely.area(outlines[tried])
@@ -47,6 +46,20 @@ def _edges(outlines: Array) -> tuple[Array, Array, Array, Array]:
     firsts = np.flatnonzero(ring_of_point[:-1] == ring_of_point[1:])
     corners = points[:, 0] + 1j * points[:, 1]
     return corners[firsts], corners[firsts + 1], ring_of_point[firsts], owner_of_ring[ring_of_point[firsts]]
+
+
+def _directions(traced: Array, step: float) -> tuple[Array, Array]:
+    """Each polygon's direction as a unit x + yj, and how well short chords along its rings agree on it."""
+    starts, ends, rings, owners = _edges(traced)
+    counts = np.maximum(np.rint(np.abs(ends - starts) / step), 1).astype(int)
+    edges, steps = expand(np.zeros_like(counts), counts)
+    points, owners = starts[edges] + steps * ((ends - starts) / counts)[edges], owners[edges]
+    chords = points[_along(rings[edges], _CHORD_STEPS)] - points
+    lengths = np.abs(chords).clip(1e-9)
+    # In the fourth power, a quarter turn makes no difference.
+    votes = np.square(np.square(chords / lengths)) * lengths
+    total = np.bincount(owners, votes.real) + 1j * np.bincount(owners, votes.imag)
+    return np.exp(0.25j * np.angle(total)), np.abs(total) / np.bincount(owners, lengths)
 
 
 def _is_upright(sides: Array) -> Array:

@@ -21,12 +21,23 @@ _COST_PER_M, _COST_OF_MOVING = 0.02, 0.1
 _CHUNK_RUNS = 20_000
 
 
-def best_shifts(roofs: Array, runs: Runs, centres: Array, cell_m: float, radius: int) -> Array:
+def neighbourhoods(centres_m: Array) -> csr_array:
+    """For each footprint, the weight of itself and of each neighbour. They add up to under 1."""
+    count = len(centres_m)
+    distances, neighbours = KDTree(centres_m).query(centres_m, _NEIGHBOURS, distance_upper_bound=REACH_M)
+    weights = np.exp(-0.5 * (distances / _SPREAD_M) ** 2).astype(np.float32)
+    # The 1 holds back a footprint with few neighbours, whose agreement may be luck.
+    weights /= weights.sum(axis=1, keepdims=True) + 1
+    starts = np.arange(count + 1) * _NEIGHBOURS
+    return csr_array((weights.ravel(), neighbours.clip(max=count - 1).ravel(), starts), shape=(count, count))
+
+
+def best_shifts(roofs: Array, runs: Runs, neighbourhood: csr_array, cell_m: float, radius: int) -> Array:
     """(rows, columns) to move each footprint by.
 
     `roofs` is each cell's building score. The `runs` lie `radius` inside its edges.
     """
-    side, count = 2 * radius + 1, len(centres)
+    side, count = 2 * radius + 1, neighbourhood.shape[0]
     sums = np.zeros((roofs.shape[0], roofs.shape[1] + 1), np.float32)
     np.cumsum(roofs, axis=1, out=sums[:, 1:])
     around = sliding_window_view(sums, (side, side))
@@ -41,16 +52,8 @@ def best_shifts(roofs: Array, runs: Runs, centres: Array, cell_m: float, radius:
         matches[owners[firsts]] += adder @ covered
     # Over the footprint's width, so that a warehouse has no more say than a house.
     widths = np.sqrt(np.bincount(runs.owners, runs.rights - runs.lefts, count)).clip(1)
-    distances, neighbours = KDTree(centres).query(centres, _NEIGHBOURS, distance_upper_bound=REACH_M / cell_m)
-    neighbours = neighbours.clip(max=count - 1)
-    weights = np.exp(-0.5 * (distances * cell_m / _SPREAD_M) ** 2)
-    # The 1 holds back a footprint with few neighbours, whose match may be luck.
-    weights *= cell_m / widths[neighbours] / (weights.sum(axis=1, keepdims=True) + 1)
-    starts = np.arange(count + 1) * _NEIGHBOURS
-    pooled = (
-        csr_array((weights.ravel().astype(np.float32), neighbours.ravel(), starts), shape=(count, count))
-        @ matches
-    )
+    matches *= (cell_m / widths)[:, None]
+    pooled = neighbourhood @ matches
     shifts = np.indices((side, side)).reshape(2, -1).T - radius
     lengths = np.hypot(*shifts.T) * cell_m
     pooled -= np.where(lengths > MAX_SHIFT_M, np.inf, _COST_PER_M * lengths + _COST_OF_MOVING * (lengths > 0))

@@ -6,9 +6,9 @@ import numpy as np
 import shapely
 
 from geoseg.arrays import Array, Box, expand
-from geoseg.buildings.footprints.alignment import MAX_SHIFT_M, best_shifts
+from geoseg.buildings.footprints.alignment import MAX_SHIFT_M, best_shifts, neighbourhoods
 from geoseg.buildings.footprints.scores import SCORES, ScoreRaster
-from geoseg.buildings.grading import Evidence
+from geoseg.buildings.grading import Evidence, shares_of
 from geoseg.rasters.grid import box_around
 from geoseg.schemes import NODATA
 from geoseg.vectors.placement import Runs, polygon_runs
@@ -17,6 +17,7 @@ from geoseg.zones.membership import centres_of
 # What reaches further than this beyond the square counts as unseen.
 _MAX_OVERHANG = 512
 _MATCHED_SHARE = 0.25
+_ENOUGH_VOTES = 0.1
 
 
 def result_type(raster: ScoreRaster) -> np.dtype[np.void]:
@@ -29,6 +30,8 @@ def survey(
     raster: ScoreRaster, square: Box, footprints: Array, detected: Array, align: bool
 ) -> tuple[Array, Array]:
     """Each footprint's result, and which `detected` buildings match none. All is in the scene's pixels."""
+    if not len(footprints):
+        return np.empty(0, result_type(raster)), np.ones(len(detected), bool)
     cell_m = raster.step * max(raster.scene.pixel_size_m() or (1,))
     radius = math.ceil(MAX_SHIFT_M / cell_m) if align else 0
     footprints, detected = (shapely.transform(shapes, raster.to_cells) for shapes in (footprints, detected))
@@ -38,11 +41,12 @@ def survey(
     values = raster.read(box)
     seen, runs = values[0] != NODATA, polygon_runs(footprints, inner).moved(-box.top, -box.left)
     shifts = np.zeros((len(footprints), 2), int)
-    if align and len(footprints):
+    neighbourhood = neighbourhoods(centres_of(footprints) * cell_m)
+    if align:
         roofs = np.zeros(box.shape, np.float32)
         for plane in values[: raster.grades]:
             roofs += SCORES.take(plane)
-        shifts = best_shifts(roofs, runs, centres_of(footprints), cell_m, radius)
+        shifts = best_shifts(roofs, runs, neighbourhood, cell_m, radius)
     owners, cells = _cells(runs.moved(*shifts[runs.owners].T), box)
 
     def per_footprint(weights: Array) -> Array:
@@ -62,6 +66,10 @@ def survey(
     results = np.ones(len(footprints), result_type(raster))
     results["shift"], results["visible"] = shifts[:, ::-1] * raster.step, visible / whole.clip(1)
     results["means"] = np.column_stack([per_footprint(row) for row in measures]) / visible.clip(1)[:, None]
+    # Damage comes in patches, so where the model sees little, the neighbours make up the votes.
+    evidence = Evidence.of(results["means"], raster.grades)
+    lacking = (_ENOUGH_VOTES - evidence.scores.sum(axis=1, keepdims=True)).clip(0)
+    evidence.votes[:] += lacking * (neighbourhood @ shares_of(evidence.scores))
     return results, covered < _MATCHED_SHARE * found_sizes
 
 

@@ -1,18 +1,23 @@
 import numpy as np
 import pytest
 import shapely
+from affine import Affine
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from scipy import ndimage
+from shapely import affinity
 
 import geoseg
 from geoseg.arrays import Box
+from geoseg.buildings import findings
 from geoseg.buildings.detection.joining import PieceJoiner
 from geoseg.buildings.detection.outlines import tidy
 from geoseg.buildings.detection.pieces import SCORE_UNIT, find_pieces
 from geoseg.buildings.detection.splitting import Splitter
-from tests.helpers import read_buildings, utm, write_raster
+from geoseg.rasters.grid import Grid
+from geoseg.vectors.placement import burn
+from tests.helpers import UTM, XBD, blobs, read_buildings, utm, write_colour_model, write_raster
 
 MASKS = arrays(bool, st.tuples(st.integers(1, 14), st.integers(1, 14)), fill=st.nothing())
 
@@ -97,3 +102,68 @@ def test_a_building_takes_its_commonest_grade_and_the_worse_of_a_tie(wrecked, gr
     (building,) = vectorized(classes).itertuples()
     assert (building.damage, building.damaged) == (grade, grade == "destroyed")
     assert (building.share_destroyed, building.share_minor_damage) == (wrecked / 20, 0)
+
+
+def drawn(*shapes, size=160):
+    return burn(np.array(shapes), Box(0, 0, size, size)) > 0
+
+
+def corner_angles(polygon):
+    sides = np.diff(shapely.get_coordinates(polygon.exterior) @ [1, 1j])
+    return np.abs(np.angle(sides / np.roll(sides, 1), deg=True))
+
+
+@pytest.mark.parametrize("turn", [0, 8, 30, 45, 71])
+@pytest.mark.parametrize("notch", [0, 20], ids=["oblong", "L"])
+def test_a_blurred_building_gets_its_corners_back(turn, notch):
+    plan = shapely.box(50, 60, 110, 100) - shapely.box(110 - notch, 100 - notch, 120, 120)
+    true = affinity.rotate(plan, turn, (80, 80))
+    blob = ndimage.gaussian_filter(drawn(true).astype(float), 2.5) > 0.5
+    (outline,) = vectorized(blob).geometry
+    assert corner_angles(outline) == pytest.approx([90] * (6 if notch else 4), abs=1e-3)
+    on_map = shapely.transform(true, lambda points: points * (0.5, -0.5) + (500_000, 5_000_000))
+    assert (outline & on_map).area > 0.93 * (outline | on_map).area
+
+
+def test_angles_are_right_on_the_ground_where_pixels_are_not_square():
+    blob = drawn(affinity.scale(affinity.rotate(shapely.box(60, 70, 100, 90), 30), 2, 1))
+    write_raster("a.tif", blob.astype(np.uint8), Affine(4.5e-6, 0, 15, 0, -4.5e-6, 60), "EPSG:4326")
+    (outline,) = read_buildings(geoseg.vectorize("a.tif", classes="xbd").buildings).to_crs(UTM).geometry
+    assert corner_angles(outline) == pytest.approx([90] * 4, abs=0.1)
+
+
+def test_round_buildings_and_rubble_fields_are_left_alone():
+    tanks = drawn(*(shapely.Point(x, 30).buffer(radius) for x, radius in [(15, 7), (50, 12), (110, 25)]))
+    rubble = drawn(*shapely.buffer(shapely.points([(40, 110), (65, 125), (95, 105), (70, 95)]), 22))
+    classes = tanks + 4 * rubble
+    assert vectorized(classes, split=False).geom_equals(vectorized(classes, split=False, square=False)).all()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_squaring_keeps_every_building_makes_no_overlap_and_does_not_depend_on_the_blocks(seed, monkeypatch):
+    classes = (ndimage.gaussian_filter(np.random.default_rng(seed).normal(size=(300, 300)), 4) > 0.01).astype(
+        np.uint8
+    )
+
+    def outlines(**options):
+        batches = findings.find_buildings(lambda box: classes[box.within(grid.box)], grid, XBD, **options)
+        return np.concatenate([batch.outlines for batch in batches])
+
+    grid = Grid(300, 300, utm(), None, (0.5, 0.5))
+    squared, plain = outlines(), outlines(square=False)
+    assert len(squared) == len(plain) > 30 and not shapely.equals(squared, plain).all()
+    assert shapely.is_valid(squared).all() and shapely.area(squared).min() >= 40
+    assert np.equal(*shapely.STRtree(squared).query(squared, "intersects")).all()
+    monkeypatch.setattr(findings, "BLOCK_SIZE", 47)
+    assert shapely.equals_exact(outlines(), squared, 1e-6).all()
+
+
+def test_a_class_map_gives_the_buildings_that_its_model_did():
+    model = write_colour_model("noisy.onnx", context=True)
+    mapped = geoseg.predict(write_raster("a.tif", blobs((200, 260), 1)), model=model)
+    found, again = (
+        read_buildings(result.buildings) for result in (mapped, geoseg.vectorize(mapped, "v.gpkg"))
+    )
+    assert len(found) > 10 and found.damage.nunique() > 1
+    same = ["building_id", "damage", "area_m2", "share_destroyed", "geometry"]
+    assert found[same].to_wkb().equals(again[same].to_wkb())
