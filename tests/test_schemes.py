@@ -1,6 +1,9 @@
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from geoseg import InputError
 from geoseg.schemes import Scheme, built_in_names, load_scheme
@@ -64,3 +67,26 @@ def test_bare_names_recognise_buildings_and_grades():
     scheme = load_scheme("Background, Building, road, No damage,destroyed")
     assert scheme.grade_channels == [1, 3, 4]
     assert [grade.damaged for grade in scheme.grades] == [None, False, True]
+
+
+VALUES = st.recursive(
+    st.none() | st.booleans() | st.integers(-1, 300) | st.floats() | st.sampled_from(["", "a", "#aa0000"]),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.just("a"), inner),
+    max_leaves=3,
+)
+KEYS = st.sampled_from(["id", "name", "colour", "building", "damaged", "includes"])
+
+
+@settings(max_examples=300)
+@given(st.dictionaries(KEYS, VALUES, max_size=2), VALUES)
+def test_any_fields_give_a_usable_scheme_or_a_message(changes, ignore):
+    fields = {"classes": [{"name": "background"}, {"name": "roof"} | changes], "ignore": ignore or []}
+    with suppress(InputError):
+        scheme = Scheme.from_dict(fields, "test")
+        assert len(scheme.channels_in(scheme)) == len(scheme.classes[1].rgb) - 1
+
+
+def test_a_deeply_nested_file_gets_a_message():
+    Path("deep.toml").write_text("a = " + "[" * 5000 + "]" * 5000)
+    with pytest.raises(InputError, match=r"deep\.toml"):
+        load_scheme("deep.toml")

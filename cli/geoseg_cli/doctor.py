@@ -21,7 +21,7 @@ def doctor(as_json: bool) -> None:
         facts = {
             "Installed in": result.python,
             "System": result.system,
-            "Device": result.device,
+            "Device": f"{result.device} ({result.precision})" if result.precision else result.device,
             "GPU": result.gpu,
         }
         for name, value in (result.versions | facts).items():

@@ -10,7 +10,7 @@ from geoseg import defaults
 from geoseg_cli import display, options
 
 _LABELS = {"gsd": "Metres per pixel", "pixel_size_m": "Pixel size (m)", "crs": "CRS", "dtype": "Data type"}
-_ONLY_IN_JSON = ("grades", "sample", "estimates", "accuracy", "damaged")
+_ONLY_IN_JSON = ("grades", "sample", "estimates", "accuracy", "damaged", "crs", "regrading")
 _INDENT = 18
 
 

@@ -18,18 +18,19 @@ _PACKAGES = ("torch", "openvino", "rasterio", "geopandas", "fiona", "shapely", "
 
 @dataclass(frozen=True)
 class Diagnosis:
-    """`device` is what `--device auto` takes for a large job, and `gpu` names the GPU or why none is used."""
+    """`device` and `precision` are those of a large job. `gpu` names the GPU, or why none is used."""
 
     versions: dict[str, str]
     python: str
     system: str
     device: str
+    precision: str | None
     gpu: str
     problems: list[str]
 
 
 def doctor() -> Diagnosis:
-    """Check this installation, by loading the default model and asking torch for a GPU."""
+    """Check this installation, by running the default model on the best engine that gives right answers."""
     versions, problems = {"geoseg": __version__, "Python": platform.python_version()}, []
     for package in _PACKAGES:
         try:
@@ -41,28 +42,30 @@ def doctor() -> Diagnosis:
         rasterio.crs.CRS.from_epsg(32633)
     except ValueError as error:
         problems.append(f"PROJ's database cannot be used. Unset PROJ_DATA and PROJ_LIB. ({error})")
+    device, precision = "cpu", None
     try:
         model = load_model(defaults.MODEL)
-        open_runtime(model, "cpu").prepare(model.window, 1)
+        engine = open_runtime(model, "auto", report=problems.append).engine
+        device, precision = engine.device, engine.precision
     except (GeosegError, ImportError) as error:
         problems.append(f"The default model does not run: {error}")
-    return Diagnosis(versions, sys.executable, platform.platform(), *_device(), problems)
+    return Diagnosis(versions, sys.executable, platform.platform(), device, precision, _gpu(), problems)
 
 
-def _device() -> tuple[str, str]:
+def _gpu() -> str:
     candidate = gpu_present()
     if candidate is None:
-        return "cpu", "None: no NVIDIA driver with a working GPU was found, and this is no Apple silicon Mac."
+        return "None: no NVIDIA driver with a working GPU was found, and this is no Apple silicon Mac."
     try:
         import torch
 
         from geoseg.inference.runtimes.gpu import is_available
     except (ImportError, OSError) as error:
-        return "cpu", f"Not used, as torch does not load: {error}"
+        return f"Not used, as torch does not load: {error}"
     if is_available(candidate):
-        return candidate, torch.cuda.get_device_name() if candidate == "cuda" else "Apple silicon"
+        return torch.cuda.get_device_name() if candidate == "cuda" else "Apple silicon"
     if candidate == "mps":
-        return "cpu", f"Not used, as torch {torch.__version__} finds no Metal support in this macOS."
+        return f"Not used, as torch {torch.__version__} finds no Metal support in this macOS."
     if torch.version.cuda is None:
-        return "cpu", "Not used, as this torch was built without CUDA. Install a CUDA build from pytorch.org."
-    return "cpu", f"Not used, as the NVIDIA driver does not run CUDA {torch.version.cuda}. Update the driver."
+        return "Not used, as this torch was built without CUDA. Install a CUDA build from pytorch.org."
+    return f"Not used, as the driver or this card is too old for torch with CUDA {torch.version.cuda}."

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from geoseg import defaults
 from geoseg.buildings.record import Record
@@ -76,6 +77,9 @@ class RecordInfo(Overall):
     before: list[str]
     class_map: str | None
     grades: list[GradeInfo]
+    bands: list[int] | None
+    crs: str | None
+    regrading: dict[str, Any] | None
 
 
 def info(target: RasterLike = defaults.MODEL) -> ModelInfo | RasterInfo | RecordInfo:
@@ -132,6 +136,9 @@ def _record_info(record: Record) -> RecordInfo:
         imagery=record.locate(about.imagery),
         before=record.locate(about.before),
         class_map=record.class_map(),
+        bands=about.options.get("bands"),
+        crs=record.grid.crs.to_wkt() if record.grid.crs else None,
+        regrading=about.regrading,
         grades=[
             GradeInfo(each.name, each.colour, each.damaged, meaning_of(each.name))
             for each in record.scheme.grades

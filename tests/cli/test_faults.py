@@ -5,8 +5,12 @@ import sys
 from pathlib import Path
 
 import pytest
+import shapely
+from click.testing import CliRunner
 
 import geoseg
+from geoseg_cli.main import main
+from tests.audit_data import write_zones
 from tests.helpers import SAMPLE, blobs, files_here, run, write_raster, write_village
 
 LIMITED = """
@@ -51,3 +55,16 @@ def test_only_verbose_shows_a_traceback(monkeypatch):
     plain, verbose = (run("predict", SAMPLE / "town.tif", *flags) for flags in ([], ["--verbose"]))
     assert plain.exit_code == 1 and "ZeroDivisionError" in plain.stderr
     assert "Traceback" not in plain.stderr and "Traceback" in verbose.stderr
+
+
+@pytest.mark.parametrize("option", ["--zones", "--aoi", "--model", "-o"])
+def test_a_second_value_never_replaces_the_first(option):
+    result = run("predict", "a.tif", option, "one", option, "two")
+    assert result.exit_code == 2 and "takes one value, and was given 2 times" in result.stderr
+
+
+def test_a_name_that_the_terminal_cannot_show(colour_model):
+    zones = write_zones([shapely.box(0, 0, 200, 150)], name=["Kahramanmaraş"])
+    arguments = "predict", write_village(), "--model", colour_model, "--zones", zones
+    result = CliRunner(charset="cp1252").invoke(main, list(map(str, arguments)))
+    assert result.exit_code == 0 and "Kahramanmara\\u015f: 15 damaged" in result.stdout

@@ -2,10 +2,12 @@
 
 import csv
 import html
+import json
 import re
 import shlex
 import shutil
 import sqlite3
+import tempfile
 from contextlib import closing
 from pathlib import Path
 from xml.etree import ElementTree
@@ -218,13 +220,26 @@ def test_every_command_of_the_walkthrough_runs():
     ]
     assert len(commands) >= 5
     for program, *arguments in commands:
-        if arguments[0] == "train":
-            # What the page has the analyst do in QGIS, and a shorter run.
-            checked = read_buildings("handover/town_damage.gpkg")
-            checked.assign(damage=checked.source_damage, reviewed=True).to_file(
+        if arguments[0] == "regrade":
+            # What the page has the analyst do in QGIS.
+            rows = read_buildings("handover/town_damage.gpkg")
+            seen = rows.review_order <= 30
+            rows.assign(damage=rows.source_damage.where(seen, rows.damage), reviewed=seen).to_file(
                 "handover/town_damage.gpkg", layer="buildings"
             )
-            arguments += ["--steps", "2", "--set", "crop=64", "--set", "validations=1"]
         result = run(*arguments)
         assert (program, result.exit_code) == ("geoseg", 0), result.stderr
     assert all(Path(name).exists() for name in re.findall(r"`(handover/\S+?)`", page))
+    assert "95% interval" in Path("handover/town_report.html").read_text(encoding="utf-8")
+
+
+def test_the_example_notebook_runs(monkeypatch, tmp_path):
+    monkeypatch.chdir(ROOT / "examples")
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    names = {}
+    for cell in json.loads(Path("town.ipynb").read_text(encoding="utf-8"))["cells"]:
+        if cell["cell_type"] == "code":
+            exec("".join(cell["source"]), names)
+    low, high = names["report"].estimates["damaged"]["interval"]
+    assert low <= (names["buildings"].source_damage != "no-damage").sum() <= high
+    assert "<table" in names["audit"]._repr_html_()
