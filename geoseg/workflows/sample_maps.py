@@ -17,7 +17,7 @@ from geoseg.rasters.grid import Grid
 from geoseg.rasters.sources import RasterSource
 from geoseg.staging import drafting
 from geoseg.vectors.files import VectorFile, VectorLike
-from geoseg.workflows.mapping import MapOptions, choose_executor, plan_maps, write_map
+from geoseg.workflows.mapping import MapOptions, PlannedMap, choose_executor, plan_maps, write_map
 from geoseg.workflows.progress import ProgressCallback, reporter
 
 logger = logging.getLogger(__name__)
