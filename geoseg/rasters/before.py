@@ -11,7 +11,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from itertools import islice
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -34,6 +33,7 @@ _CELL_M, _PLACE_CELLS = 1.0, 256
 _PLACES, _TRIES_PER_PLACE = 12, 8
 # How many standard deviations of the other shifts' matches the best one must stand out by.
 _LEAST_PROMINENCE = 5
+_PEAK_CELLS = 5
 # Files whose shifts differ by less are moved alike, so that no gap opens between them.
 _SAME_SHIFT_M = 3
 
@@ -48,8 +48,9 @@ class Registration:
 
 def before_images_on(after: Imagery, images: Sequence[ImageFile]) -> tuple[ImageFile, ...]:
     """Those that reach into `after`, which they must be able to be placed on."""
+    after_ids = set(map(_file_id, after.members))
     for image in images:
-        if any(_is_same_file(image, member) for member in after.members):
+        if _file_id(image) in after_ids:
             raise InputError(f"{image.source}: is given as both the before and the after image")
     placed = [_placed(image, after, len(images)) for image in images]
     overlapping = [image for image in placed if extent_on(image.grid, after.grid) != NOWHERE]
@@ -93,10 +94,12 @@ def register(after: Imagery, grid: Grid, images: Sequence[ImageFile], least_m: f
     return Registration(tuple(shifts), common and _in_metres(common, grid))
 
 
-def _is_same_file(first: ImageFile, second: ImageFile) -> bool:
-    if first.files and second.files:
-        return Path(first.files[0]).samefile(second.files[0])
-    return first.source == second.source
+def _file_id(image: ImageFile) -> object:
+    """It holds through links."""
+    if not image.files:
+        return image.source
+    status = image.files[0].stat()
+    return status.st_dev, status.st_ino
 
 
 def _placed(image: ImageFile, after: Imagery, count: int) -> ImageFile:
@@ -145,13 +148,14 @@ class _Matcher:
         self._limit = max(2, math.ceil(_MOST_SHIFT_M / self.pixel_m / self._cell))
         self._reach = self._limit + 8
 
-    def matches(self, after: ImageryReader, before: Mosaic, most: int) -> _Matches:
+    def matches(self, after: ImageryReader, before: Mosaic, wanted: int) -> _Matches:
+        """Added up over the `wanted` number of places, or over more if those show no shift."""
         side = _PLACE_CELLS * self._cell
         overlap = extent_on(before.members[0].grid, self._grid)
         count = math.ceil(overlap.shape[0] / side) * math.ceil(overlap.shape[1] / side)
         total, used = np.zeros((2 * self._reach + 1,) * 2), 0
         with closing(before.reader()) as reader:
-            for box in islice(_scattered(overlap, side), most * _TRIES_PER_PLACE):
+            for box in islice(_scattered(overlap, side), wanted * _TRIES_PER_PLACE):
                 new, new_coverage = read_resampled(after, self._grid, box)
                 old, old_coverage = read_resampled(reader, self._grid, box)
                 shared = np.ones(box.shape, bool)
@@ -160,17 +164,15 @@ class _Matcher:
                 if shared.any():
                     total += self._correlation(self._edges(new, shared), self._edges(old, shared))
                     used += 1
-                if used == most:
+                if used >= wanted and self.best_shift(total):
                     break
-        return _Matches(total, not used and count <= most * _TRIES_PER_PLACE)
+        return _Matches(total, not used and count <= wanted * _TRIES_PER_PLACE)
 
     def best_shift(self, matches: Array) -> Shift | None:
         offsets = np.indices(matches.shape) - self._reach
         within = np.where(np.hypot(*offsets) <= self._limit, matches, -np.inf)
         row, column = np.unravel_index(within.argmax(), matches.shape)
-        others = matches[
-            np.hypot(offsets[0] - offsets[0][row, column], offsets[1] - offsets[1][row, column]) > 5
-        ]
+        others = matches[np.hypot(*(offsets - offsets[:, row, column, None, None])) > _PEAK_CELLS]
         if not matches[row, column] - others.mean() > _LEAST_PROMINENCE * others.std():
             return None
 
@@ -214,8 +216,7 @@ def _scattered(box: Box, side: int) -> Iterator[Box]:
     rows = np.linspace(box.top, box.bottom, counts[0] + 1).astype(int).tolist()
     columns = np.linspace(box.left, box.right, counts[1] + 1).astype(int).tolist()
     total = math.prod(counts)
-    for index in np.random.default_rng(0).choice(
-        total, min(total, _PLACES * _TRIES_PER_PLACE), replace=False
-    ):
+    drawn = min(total, _PLACES * _TRIES_PER_PLACE)
+    for index in np.random.default_rng(0).choice(total, drawn, replace=False):
         row, column = divmod(index, counts[1])
         yield Box(rows[row], columns[column], rows[row + 1], columns[column + 1])

@@ -7,7 +7,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, nullcontext, suppress
 from dataclasses import dataclass, fields, replace
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, TypeVar
 
@@ -29,11 +28,12 @@ from geoseg.rasters.bands import (
 from geoseg.rasters.grid import Grid, usable_grid
 from geoseg.rasters.sources import VERSION_TAG, Dataset, RasterSource, check_whole, local_files
 from geoseg.rasters.stretch import Stretch, ground_stretch
+from geoseg.rasters.strips import STRIP_PIXELS, RowCache
 from geoseg.rasters.validity import Validity, has_mask_band
 
 Result = TypeVar("Result")
 
-_SMALL_READ = 2**20
+_SMALL_READ, _CACHED_PIXELS = 2**20, 2**26
 _FEW_CORES = (os.cpu_count() or 1) <= 4
 
 
@@ -112,6 +112,7 @@ class ImageFile:
     stamps: dict[Path, Stamp | None]
     grid: Grid
     levels: tuple[Level, ...]
+    driver: str
     tiled: bool
     dtype: str
     layout: tuple[str, ...]
@@ -210,6 +211,7 @@ def open_image(
                 stamps=stamps,
                 grid=grid,
                 levels=(Level(None, *dataset.shape), *(Level(n, *o.shape) for n, o in enumerate(overviews))),
+                driver=dataset.driver,
                 tiled=is_tiled(dataset),
                 dtype=dtype,
                 layout=layout_of(dataset),
@@ -295,8 +297,15 @@ class ImageFileReader:
 
     def __init__(self, imagery: ImageFile) -> None:
         self.imagery = imagery
-        self._idle: defaultdict[int | None, list[Dataset]] = defaultdict(list)
+        self._idle: defaultdict[tuple[int | None, bool], list[Dataset]] = defaultdict(list)
         self._turn = threading.Lock()
+        self._is_sequential = imagery.driver != "GTiff" or imagery.source.is_on_network
+        self.rows = RowCache(self._is_sequential)
+
+    @property
+    def has_wide_strips(self) -> bool:
+        """Whether GDAL's own cache is too small for those under a row of windows."""
+        return not self.imagery.tiled and math.prod(self.imagery.grid.box.shape) > _CACHED_PIXELS
 
     def touches(self, box: Box) -> bool:
         return self.imagery.validity.touches(box, self.imagery.grid.box.shape)
@@ -319,9 +328,20 @@ class ImageFileReader:
         validity = self.imagery.validity
         if validity.is_complete:
             return None
-        if validity.needs_values:
-            return self.read_stored(box)[1]
-        return self._with_dataset(partial(validity.read, box=box, values=None), box, None)
+        if not self.has_wide_strips:
+            return self._read_valid(box)
+
+        def packed_rows(top: int) -> Array:
+            rows = whole._replace(top=top, bottom=min(top + height, whole.bottom))
+            valid = self._read_valid(rows)
+            return np.packbits(np.ones(rows.shape, bool) if valid is None else valid, axis=1)
+
+        whole = self.imagery.grid.box
+        height = max(1, STRIP_PIXELS // whole.right)
+        packed = self.rows.cut(
+            "valid", packed_rows, height, box._replace(left=box.left // 8, right=-(-box.right // 8))
+        )
+        return np.unpackbits(packed, axis=1)[:, box.left % 8 :][:, : box.shape[1]].view(bool)
 
     def close(self) -> None:
         for datasets in list(self._idle.values()):
@@ -329,12 +349,24 @@ class ImageFileReader:
                 while True:
                     datasets.pop().close()
 
-    def _with_dataset(self, use: Callable[[Dataset], Result], box: Box, overview: int | None) -> Result:
-        image = self.imagery
+    def _read_valid(self, box: Box) -> Array | None:
+        validity = self.imagery.validity
+
+        def read(dataset: Dataset) -> Array | None:
+            values = dataset.read(validity.bands, window=box.ranges) if validity.needs_values else None
+            return validity.read(dataset, box, values)
+
+        # This trails the reads of pixels, and going back in a JPEG or PNG starts it again.
+        return self._with_dataset(read, box, None, is_trailing=self._is_sequential and self.has_wide_strips)
+
+    def _with_dataset(
+        self, use: Callable[[Dataset], Result], box: Box, overview: int | None, is_trailing: bool = False
+    ) -> Result:
+        image, idle = self.imagery, self._idle[overview, is_trailing]
 
         def work() -> Result:
             try:
-                dataset = self._idle[overview].pop()
+                dataset = idle.pop()
             except IndexError:
                 dataset = image.source.open(overview)
             try:
@@ -344,11 +376,13 @@ class ImageFileReader:
             except BaseException:
                 dataset.close()  # it may remember half a tile
                 raise
-            self._idle[overview].append(dataset)
+            idle.append(dataset)
             return result
 
         # Neighbours need the same strips, and small ones the same tiles. One handle decodes those once,
         # which is worth taking turns unless there are cores to spare.
-        is_shared = not image.tiled or (math.prod(box.shape) < _SMALL_READ and _FEW_CORES)
+        is_shared = math.prod(box.shape) < _SMALL_READ and _FEW_CORES
+        if not image.tiled:
+            is_shared = self._is_sequential or box.shape[1] < image.grid.width
         with self._turn if is_shared else nullcontext():
             return image.source.attempt(work)

@@ -24,6 +24,7 @@ from geoseg.rasters.grid import (
     require_pixel_size,
 )
 from geoseg.rasters.imagery import ImageFileReader, ImageryReader, Level
+from geoseg.rasters.strips import STRIP_PIXELS
 
 MAX_COARSENESS = 4
 # Imagery this close to the model's resolution is read as it is, since resampling would only blur it.
@@ -151,9 +152,23 @@ def _read_scaled(reader: ImageFileReader, shape: tuple[int, int], box: Box) -> t
     if shape == own:
         return reader.read(box)
     level = _level_for(reader.imagery.levels, min(own[0] / shape[0], own[1] / shape[1]))
-    rows = _Axis(box.top, box.bottom, level.shape[0] / shape[0])
-    columns = _Axis(box.left, box.right, level.shape[1] / shape[1])
-    return _read_weighted(reader, level, rows, columns)
+
+    def read(part: Box) -> tuple[Array, Array | None]:
+        rows = _Axis(part.top, part.bottom, level.height / shape[0])
+        return _read_weighted(reader, level, rows, _Axis(part.left, part.right, level.width / shape[1]))
+
+    def full_rows(top: int) -> Array:
+        """With the coverage as a last plane, in 255ths."""
+        part = Box(top, 0, min(top + height, shape[0]), shape[1])
+        pixels, coverage = read(part)
+        shares = np.ones(part.shape) if coverage is None else coverage
+        return np.concatenate([pixels, _rounded(255 * shares)[None]])
+
+    if level.overview is not None or not reader.has_wide_strips:
+        return read(box)
+    height = max(1, STRIP_PIXELS * shape[0] // math.prod(own))
+    planes = reader.rows.cut(shape, full_rows, height, box)
+    return planes[:-1], None if planes[-1].min() == 255 else planes[-1] / np.float32(255)
 
 
 def _read_placed(reader: ImageFileReader, target: Grid) -> tuple[Array, Array | None]:
@@ -164,7 +179,8 @@ def _read_placed(reader: ImageFileReader, target: Grid) -> tuple[Array, Array | 
     corners = corners_on(target, target.box, own)
     (left, top), (right, bottom) = corners[0], corners[2]
     upright = np.array([(left, top), (right, top), (right, bottom), (left, bottom)])
-    if not (left < right and top < bottom and np.allclose(corners, upright, 0, SAME_PLACE_PIXELS)):
+    is_upright = left < right and top < bottom and np.allclose(corners, upright, 0, SAME_PLACE_PIXELS)
+    if reader.has_wide_strips or not is_upright:
         return _read_warped(reader, target)
     rows, columns = (
         _Axis(0, height, (bottom - top) / height, top),
@@ -190,9 +206,9 @@ def _same_pixels(target: Grid, own: Grid) -> Box | None:
 def _read_warped(reader: ImageFileReader, target: Grid) -> tuple[Array, Array | None]:
     own = reader.imagery.grid
     # GDAL is only left to interpolate, between pixels of about the same size.
-    fineness = pixels_across(target, own) / _OVERVIEW_HEADROOM
-    if fineness > _OVERVIEW_HEADROOM:
-        own = own.resized(max(1, round(own.height / fineness)), max(1, round(own.width / fineness)))
+    fineness = pixels_across(target, own)
+    if fineness >= 2:
+        own = own.resized(*(math.ceil(size / int(fineness)) for size in own.box.shape))
     box = extent_on(target, own, margin=4)
     if box == NOWHERE:
         return np.zeros((reader.imagery.channels, *target.box.shape), np.uint8), np.zeros(
@@ -280,6 +296,9 @@ def _weights(axis: _Axis, source_size: int) -> tuple[int, Any]:
     if scale > 1 + _MOVED_ONLY:
         taps = np.floor(edges) + np.arange(math.ceil(scale) + 1)
         weights = (np.minimum(taps + 1, edges + scale) - np.maximum(taps, edges)).clip(0) / scale
+        # A pixel that sticks out past the source is the average of the rest.
+        beyond = np.where((taps < 0) | (taps >= source_size), weights, 0)
+        weights = (weights - beyond) / (1 - beyond.sum(axis=1, keepdims=True)).clip(1e-6)
     else:
         centres = edges + scale / 2 - 0.5
         taps = np.floor(centres) + np.arange(-1, 3)

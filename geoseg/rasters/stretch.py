@@ -14,6 +14,7 @@ Stretch = tuple[float, float]
 
 _PATCH = 48
 _CELL = 8
+_DIAGONAL = _CELL + 1  # the step that samples a cell's pixels along it
 _PERCENTILES = (0.1, 99.9)
 # A patch is flat below this contrast, or in a scene of little contrast, below this share of the usual.
 _FLAT_CONTRAST, _FLAT_SHARE = 0.09, 0.5
@@ -68,17 +69,15 @@ def _ground(patches: Array) -> Array:
     floors, peaks = means.min(axis=1), brightness.max(axis=(1, 2, 3))
 
     # Grown from the darkest patches, since a cloud may be the larger part.
-    is_clear = is_varied & (peaks <= np.quantile(peaks[is_varied], _SURE_SHARE))
+    is_clear = is_sure = is_varied & (peaks <= np.quantile(peaks[is_varied], _SURE_SHARE))
     for _ in range(_ROUNDS):
-        dark, middle, bright = np.percentile(brightness[is_clear, ..., ::9], (10, 50, 90))
+        dark, middle, bright = np.percentile(brightness[is_clear, ..., ::_DIAGONAL], (10, 50, 90))
         spread = max(bright - dark, _LEAST_SPREAD * middle)
         ordinary, ceiling = middle + _ORDINARY_SPREADS * spread, middle + _ROOF_SPREADS * spread
         clouds = floors[(floors > ordinary) & (floors > _EVEN * means.max(axis=1))]
         if len(clouds) >= _CLOUDY_SHARE * count:
             ceiling = min(ceiling, (ordinary + np.median(clouds)) / 2)
-        is_clear = (
-            is_varied & (floors <= middle + spread / 2) & (peaks <= max(ceiling, peaks[is_clear].min()))
-        )
+        is_clear = is_sure | (is_varied & (floors <= middle + spread / 2) & (peaks <= ceiling))
     # A roof's edge is sharp, while a cloud's lifts a whole cell, or else goes on rising in the next.
     inner = np.s_[is_clear, 1:-1, 1:-1]
     return np.asarray(cells[inner][brightness[inner].min(axis=3) <= middle + spread])

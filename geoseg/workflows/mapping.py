@@ -168,7 +168,8 @@ def plan_maps(sources: Sequence[RasterSource], options: MapOptions) -> tuple[lis
                 require_place_on_earth(grid, str(imagery.source), "take footprints in another CRS")
             within = area.on(grid, str(imagery.source)) if area else None
             plan = plan_windows(imagery, grid, model, within)
-            job = Job(imagery, grid, plan, model, within, Finder(grid, model.scheme), None, options.scores)
+            finder = Finder(grid, model.scheme)
+            job = Job(imagery, grid, plan, model, within, finder, keeps_probabilities=options.scores)
             planned.append(
                 _with_before(job, befores[first.layout]) if options.before_sources else PlannedMap(job)
             )
@@ -291,9 +292,9 @@ def reopen_before(record: Record, after: Imagery | None) -> Imagery | None:
         images = before_images_on(after, opened)
     except GeosegError:
         return None
-    return (
-        moved_onto(after, record.grid, images, said["before_shifts"]) if len(images) == len(sources) else None
-    )
+    if len(images) != len(sources):
+        return None
+    return moved_onto(after, record.grid, images, said["before_shifts"])
 
 
 def _description(
@@ -302,6 +303,7 @@ def _description(
     job, model = planned.job, planned.job.model
     values = {option.name: getattr(options, option.name) for option in fields(MapOptions)}
     plain = {name: value for name, value in values.items() if isinstance(value, int | float | None)}
+    outcome = {"before_shifts": planned.registration.shifts, "run": asdict(run)}
     return Description(
         scheme=model.scheme,
         grid=job.grid,
@@ -315,9 +317,7 @@ def _description(
         model_link=Link.to(RasterSource(os.fspath(options.model)), folder),
         card=model.card,
         calibrated=bool(model.calibration),
-        options=plain
-        | asdict(options.reading)
-        | {"before_shifts": planned.registration.shifts, "run": asdict(run)},
+        options=plain | asdict(options.reading) | outcome,
         date=_dates(job.imagery.members),
         before_date=_dates(planned.before_images),
     )

@@ -2,16 +2,18 @@
 
 from unittest import mock
 
+import numpy as np
 import pytest
 import torch
 
 import geoseg
 from geoseg.inference.runtimes import devices, gpu
+from geoseg.inference.runtimes.cpu import CpuRuntime
 from geoseg.inference.runtimes.gpu import TorchRuntime
 from geoseg.models.architectures.registry import load_network
 from geoseg.models.loading import load_model
 from geoseg.workflows import mapping
-from tests.helpers import SAMPLE, read_band
+from tests.helpers import SAMPLE, blobs, read_band
 
 TOWN = SAMPLE / "town.tif"
 
@@ -136,3 +138,15 @@ def test_auto_steps_down_from_an_engine_that_fails_its_check(monkeypatch, tmp_pa
     if chosen[0] == "cpu":
         with pytest.raises(geoseg.GeosegError, match="Use --device cpu"):
             devices.open_runtime(model, "cuda")
+
+
+def test_two_heads_give_the_same_scores_in_both_runtimes():
+    model = load_model("damage")
+    dates = 2 if model.takes_before else 1
+    window = blobs((96, 64), 0), blobs((96, 64), 1)
+    scores = []
+    for runtime in CpuRuntime(model, "float32"), TorchRuntime(load_network(model), model, "cpu", "float32"):
+        runtime.prepare((96, 64), 1, dates)
+        scores += [each.copy() for each in runtime.run([np.concatenate(window[:dates])])]
+    assert scores[0].shape == (dates * len(model.scheme.classes), 96, 64)
+    assert np.allclose(*scores, atol=2e-3)

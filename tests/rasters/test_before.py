@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import rasterio
+from affine import Affine
 from rasterio.enums import Resampling
 from rasterio.vrt import WarpedVRT
 
@@ -177,3 +178,21 @@ def test_a_model_that_grades_no_buildings_takes_no_before_image():
     model = write_colour_model("land.onnx", class_names=dict(enumerate("abcde")))
     with pytest.raises(geoseg.InputError, match="--before needs a model"):
         predict(write_raster("before.tif", painted(BEFORE)), model)
+
+
+def test_a_real_before_image_may_be_moved_and_reprojected(shared):
+    val = shared / "data/damage/val"
+    after, before = (
+        val / "images/palu-tsunami_00000056_post.tif",
+        val / "before/palu-tsunami_00000056_pre.tif",
+    )
+    with rasterio.open(before) as dataset:
+        metre = dataset.res[0] / opened(before).grid.gsd()
+        shifted = Affine.translation(11 * metre, -9 * metre) @ dataset.transform
+        write_raster("moved.tif", dataset.read(), shifted, dataset.crs)
+    warping = {"crs": "EPSG:3857", "add_alpha": True, "resampling": Resampling.cubic}
+    with rasterio.open("moved.tif") as dataset, WarpedVRT(dataset, **warping) as warped:
+        result = geoseg.predict(after, "moved", before=warped)
+    expected = geoseg.predict(after, before=before)
+    assert np.subtract(result.before_shift_m, expected.before_shift_m) == pytest.approx((-11, 9), abs=0.8)
+    assert result.damaged == pytest.approx(expected.damaged, rel=0.15)

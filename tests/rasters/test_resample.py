@@ -1,15 +1,19 @@
 from contextlib import closing
 
 import numpy as np
+import pytest
 import rasterio
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from rasterio.enums import Resampling
 
+from geoseg.rasters import imagery as imagery_module
+from geoseg.rasters import resample
 from geoseg.rasters.imagery import ImageFileReader, open_image
+from geoseg.rasters.mosaic import Mosaic
 from geoseg.rasters.resample import read_resampled
 from geoseg.rasters.sources import RasterSource
-from tests.helpers import write_raster
+from tests.helpers import utm, write_raster
 
 NOISE = np.random.default_rng(0).integers(1, 256, (3, 96, 120), np.uint8)
 
@@ -54,3 +58,38 @@ def test_overviews_are_read_when_fine_enough():
         dataset.write(np.full((3, 256, 256), 90, np.uint8))  # the overview keeps the old value
     assert (resampled(path, (32, 32))[0] == 50).all()
     assert (resampled(path, (60, 60))[0] == 90).all()
+
+
+@pytest.mark.parametrize("name", ["a.tif", "a.png"])
+def test_wide_strips_are_read_once_and_give_the_same_pixels(name, monkeypatch):
+    valid = NOISE[0] > 40
+    path = write_raster(name, NOISE * valid, nodata=0)
+    expected, _ = resampled(path, (31, 39))
+    monkeypatch.setattr(imagery_module, "_CACHED_PIXELS", 0)
+    for module in imagery_module, resample:
+        monkeypatch.setattr(module, "STRIP_PIXELS", 3000)
+    read, boxes = ImageFileReader.read, []
+    monkeypatch.setattr(
+        ImageFileReader, "read", lambda self, box, level: boxes.append(box) or read(self, box, level)
+    )
+    assert np.abs(resampled(path, (31, 39), (12, 7))[0] - expected).max() <= 1
+    assert sum(box.shape[0] for box in boxes) < 1.15 * len(valid)
+    image = open_image(RasterSource(name))
+    with closing(image.reader()) as reader:
+        for box in image.grid.box.tiles(41, 13):
+            assert np.array_equal(reader.read_valid(box), valid[box.within(image.grid.box)])
+
+
+@settings(max_examples=12)
+@given(st.integers(1, 119), st.integers(5, 60))
+def test_a_mosaic_is_averaged_as_one_file_would_be(cut, columns):
+    parts = [
+        write_raster("a.tif", NOISE[:, :, :cut]),
+        write_raster("b.tif", NOISE[:, :, cut:], utm(left=500_000 + cut / 2)),
+    ]
+    mosaic = Mosaic.of([open_image(RasterSource(str(part))) for part in parts])
+    grid = mosaic.grid.resized(20, columns)
+    with closing(mosaic.reader()) as reader:
+        pixels, coverage = read_resampled(reader, grid, grid.box)
+    assert coverage is None
+    assert np.abs(pixels - resampled(write_raster("whole.tif", NOISE), (20, columns))[0]).max() <= 2
