@@ -17,6 +17,7 @@ from geoseg.rasters.grid import (
     box_around,
     corners_on,
     extent_on,
+    pixels_across,
     require_pixel_size,
     require_place_on_earth,
     within_limits,
@@ -51,12 +52,15 @@ class Mosaic:
             raise InputError("--mosaic: the rasters lie too far apart to share a CRS")
         return cls(stretched_alike(members), within_limits(finest.part(box), "--mosaic"))
 
-    @property
+    @cached_property
     def levels(self) -> tuple[Level, ...]:
-        """Halved as often as every member has an overview."""
-        halvings = range(min(len(member.levels) for member in self.members))
-        shapes = ((math.ceil(size / 2**count) for size in self.grid.box.shape) for count in halvings)
-        return tuple(Level(count - 1 if count else None, *shape) for count, shape in enumerate(shapes))
+        """Each is half as fine as one of the largest member's overviews, which it is then read from."""
+        largest = max(self.members, key=lambda member: math.prod(member.grid.box.shape))
+        levels = [Level(None, *self.grid.box.shape)]
+        for level in largest.levels[1:]:
+            shrink = 2 * pixels_across(largest.grid, self.grid) * largest.grid.width / level.width
+            levels.append(Level(level.overview, *(math.ceil(size / shrink) for size in self.grid.box.shape)))
+        return tuple(levels)
 
     @property
     def channels(self) -> int:
