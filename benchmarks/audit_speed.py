@@ -85,7 +85,7 @@ def main() -> None:
         predicted, truth, zones, output = (
             folder / name for name in ("predicted.tif", "truth.tif", "zones.gpkg", "peer.json")
         )
-        ours = timed(
+        command = (
             GEOSEG,
             "evaluate",
             predicted,
@@ -94,22 +94,26 @@ def main() -> None:
             zones,
             "--group-by",
             "setting",
-            "--classes",
-            "xbd",
             "-o",
             folder,
-            "-q",
         )
+        whole = timed(*command, "--classes", "xbd", "-q")
+        # The others count only pixels, and so does geoseg where no class is a building.
+        pixels = timed(*command, "--classes", "a,b,c,d,e", "-q", "--overwrite")
         audit = json.loads((folder / "predicted_audit.json").read_text(encoding="utf-8"))
         counts = np.array([zone["confusion"] for zone in audit["zones"].values()])
-        print(f"geoseg, {TILE * args.tiles_per_side} px square: {ours.seconds:.1f} s, {ours.peak_mb} MB")
-        verdicts = [verdict(f"under 1 GB: {ours.peak_mb} MB", ours.peak_mb < 1000)]
+        print(f"geoseg, {TILE * args.tiles_per_side} px square: {whole.seconds:.1f} s, {whole.peak_mb} MB")
+        print(f"geoseg, pixels only: {pixels.seconds:.1f} s, {pixels.peak_mb} MB")
+        verdicts = [verdict(f"under 1 GB: {whole.peak_mb} MB", whole.peak_mb < 1000)]
         for (name, program), target in zip(PEERS.items(), (5, 1), strict=True):
             theirs = timed(sys.executable, "-c", START + program, predicted, truth, zones, output)
             differ = np.abs(counts - json.loads(output.read_text())).sum() / counts.sum()
             print(f"{name}: {theirs.seconds:.1f} s, {theirs.peak_mb} MB; counts differ by {differ:.1e}")
-            ratio = theirs.seconds / ours.seconds
+            ratio = theirs.seconds / pixels.seconds
             verdicts.append(verdict(f"{target}x {name}: {ratio:.1f}x", ratio >= target and differ < 1e-3))
+            verdicts.append(
+                verdict(f"with buildings, no slower than {name}", whole.seconds <= theirs.seconds)
+            )
     sys.exit(not all(verdicts))
 
 

@@ -7,10 +7,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 import shapely
 
-from geoseg.arrays import Array, Box
+from geoseg.arrays import Array, Box, expand
 from geoseg.buildings.findings import find_buildings
+from geoseg.connectivity import components, neighbours
 from geoseg.rasters.grid import Grid
-from geoseg.schemes import Scheme
+from geoseg.schemes import NODATA, Scheme
+from geoseg.vectors.placement import outline, polygon_runs
 from geoseg.zones.membership import centres_of, lie_within
 
 COLUMNS = ("damaged", "missed", "flagged", "flagged_wrongly", "no_imagery", "flagged_unchecked")
@@ -27,16 +29,6 @@ class Outlines:
     @classmethod
     def of(cls, shapes: Array, channels: Array) -> "Outlines":
         return cls(shapes, channels, centres_of(shapes))
-
-    @classmethod
-    def traced(cls, read: Callable[[Box], Array], grid: Grid, scheme: Scheme, min_area: float) -> "Outlines":
-        """As `vectorize` finds them in the channels that `read` gives."""
-        shapes, grades = [np.empty(0, object)], [np.empty(0, int)]
-        # Squaring changes no count, and takes time.
-        for found in find_buildings(read, grid, scheme, min_area=min_area, square=False):
-            shapes.append(found.outlines)
-            grades.append(found.grades)
-        return cls.of(np.concatenate(shapes), np.array(scheme.grade_channels)[np.concatenate(grades)])
 
     @property
     def are_points(self) -> bool:
@@ -64,6 +56,53 @@ class Outlines:
             return self.shapes
         corners = np.floor(self.centres)
         return np.asarray(shapely.box(*corners.T, *(corners + 1).T))
+
+
+def traced(
+    read: Callable[[Box], Array],
+    channels_of: Callable[[Array], Array],
+    grid: Grid,
+    scheme: Scheme,
+    min_area: float,
+    flagged: Array,
+) -> Outlines:
+    """The buildings that `vectorize` finds in a raster's codes, but for most of those that add to no count.
+
+    Most patches have no damage and lie under nothing `flagged`, and tracing is most of an audit's time.
+    """
+    tree = shapely.STRtree(flagged)
+
+    def read_channels(box: Box) -> Array:
+        codes, (height, width) = read(box).ravel(), box.shape
+        begins = np.r_[True, codes[1:] != codes[:-1]]
+        begins[::width] = True
+        bounds = np.r_[np.flatnonzero(begins), len(codes)]
+        channels = channels_of(codes[bounds[:-1]])
+        matters = np.isin(channels, [n for n, entry in enumerate(scheme.classes) if entry.damaged])
+        starts, stops = spans_in(flagged[tree.query(outline(box))], box)[1].T
+        matters[expand(np.searchsorted(bounds, starts, "right") - 1, np.searchsorted(bounds, stops))[1]] = (
+            True
+        )
+        built = np.flatnonzero(np.isin(channels, scheme.grade_channels))
+        starts, stops = bounds[built], bounds[built + 1]
+        # A patch at the border may have its damage in the next block.
+        is_cut = (starts % width == 0) | (stops % width == 0) | np.isin(starts // width, (0, height - 1))
+        patches = components(len(built), *neighbours(starts, stops, width))
+        channels[built[np.bincount(patches, matters[built] | is_cut)[patches] == 0]] = NODATA
+        return np.repeat(channels, np.diff(bounds)).reshape(box.shape)
+
+    shapes, grades = [np.empty(0, object)], [np.empty(0, int)]
+    # Squaring changes no count.
+    for found in find_buildings(read_channels, grid, scheme, min_area=min_area, square=False):
+        shapes.append(found.outlines)
+        grades.append(found.grades)
+    return Outlines.of(np.concatenate(shapes), np.array(scheme.grade_channels)[np.concatenate(grades)])
+
+
+def spans_in(shapes: Array, box: Box) -> tuple[Array, Array]:
+    """The shape and the (start, stop) of each stretch of `box` whose pixel centres lie in one."""
+    owners, rows, lefts, rights = polygon_runs(shapes, box).moved(-box.top, -box.left)
+    return owners, np.column_stack([rows * box.shape[1] + lefts, rows * box.shape[1] + rights])
 
 
 def building_errors(

@@ -15,7 +15,7 @@ from geoseg.data.labels import Labels, label_scheme, open_labels, with_masks_che
 from geoseg.data.polygons import PolygonFiles, PolygonLabels
 from geoseg.data.samples import Sample
 from geoseg.errors import InputError
-from geoseg.evaluation.buildings import Outlines
+from geoseg.evaluation.buildings import Outlines, traced
 from geoseg.rasters.grid import NOWHERE, Grid, box_around
 from geoseg.rasters.masks import ClassRaster, are_black_and_white, open_class_map, scheme_in
 from geoseg.rasters.sources import RasterSource
@@ -67,10 +67,11 @@ class Side:
     def channels(self, codes: Array) -> Array:
         return np.asarray(np.frombuffer(self.merge, np.uint8)[self.pixels.channels(codes)])
 
-    def outlines(self, grid: Grid, scheme: Scheme, min_area: float) -> Outlines:
+    def outlines(self, grid: Grid, scheme: Scheme, min_area: float, flagged: Array) -> Outlines:
+        """At least those that are damaged, or lie under the `flagged` polygons."""
         if self.buildings is not None:
             return self.buildings.merged(self.merge, scheme)
-        return Outlines.traced(lambda box: self.channels(self.pixels.read(box)), grid, scheme, min_area)
+        return traced(self.pixels.read, self.channels, grid, scheme, min_area, flagged)
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,10 +6,11 @@ import numpy as np
 import shapely
 
 from geoseg.arrays import Array, Box, expand
+from geoseg.evaluation.buildings import spans_in
 from geoseg.evaluation.pairs import Side
 from geoseg.rasters.grid import Grid
 from geoseg.schemes import NODATA
-from geoseg.vectors.placement import outline, polygon_runs
+from geoseg.vectors.placement import outline
 
 # Pixels that lie in the same features and the same square.
 Unit = tuple[tuple[int, ...], int]
@@ -47,10 +48,10 @@ class StripCounter:
         true_codes, predicted_codes = (side.pixels.read(box).ravel() for side in (self.truth, self.predicted))
         shapes, numbers = self.features
         spans = {
-            int(numbers[n]): _spans(shapes[n : n + 1], box)[1]
+            int(numbers[n]): spans_in(shapes[n : n + 1], box)[1]
             for n in np.flatnonzero(shapely.intersects(shapes, outline(box)))
         }
-        labelled = [] if self.area is None else [_spans(self.area, box)[1]]
+        labelled = [] if self.area is None else [spans_in(self.area, box)[1]]
         top_cells = cells_at(box.top, np.arange(box.left, box.right), self.grid, self.cells)
 
         breaks = np.ones(len(true_codes) + 1, bool)
@@ -100,12 +101,6 @@ def cells_at(rows: Array | int, columns: Array, grid: Grid, cells: Grid) -> Arra
     return np.asarray(rows * cells.height // grid.height * cells.width + columns * cells.width // grid.width)
 
 
-def _spans(shapes: Array, box: Box) -> tuple[Array, Array]:
-    """The shape and the (start, stop) of each stretch of `box` whose pixel centres lie in one."""
-    owners, rows, lefts, rights = polygon_runs(shapes, box).moved(-box.top, -box.left)
-    return owners, np.column_stack([rows * box.shape[1] + lefts, rows * box.shape[1] + rights])
-
-
 def _runs_within(spans: Array, starts: Array) -> Array:
     """The indexes of the runs that start within `spans`."""
     first, last = np.searchsorted(starts, spans).T
@@ -117,7 +112,7 @@ def _pixels_under(shapes: shapely.STRtree, box: Box, bounds: Array, chosen: Arra
     if not chosen.any():
         return np.empty(0, int), np.empty(0)
     near = shapes.query(outline(box))
-    owners, spans = _spans(shapes.geometries[near], box)
+    owners, spans = spans_in(shapes.geometries[near], box)
     before_start, before_stop = np.interp(spans.T, bounds, np.r_[0, np.cumsum(np.diff(bounds) * chosen)])
     return near, np.bincount(owners, before_stop - before_start, minlength=len(near))
 

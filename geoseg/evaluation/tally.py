@@ -152,14 +152,14 @@ def _buildings_of(
     pair: Pair, scheme: Scheme, smallest_traced: float, smallest_delivered: float
 ) -> tuple[Outlines, Outlines]:
     """The true buildings, and those mapped as damaged."""
+    nothing = Outlines.of(np.empty(0, object), np.empty(0, int))
     if not _tells_damage(scheme):
-        nothing = Outlines.of(np.empty(0, object), np.empty(0, int))
         return nothing, nothing
-    mapped = pair.predicted.outlines(pair.grid, scheme, smallest_traced)
-    flagged = mapped.damaged(scheme)
+    mapped = pair.predicted.outlines(pair.grid, scheme, smallest_traced, nothing.shapes)
+    flagged = mapped.take(mapped.damaged(scheme))
     if pair.predicted.buildings is not None:
-        flagged &= mapped.at_least(smallest_delivered, pair.grid)
-    return pair.truth.outlines(pair.grid, scheme, smallest_traced), mapped.take(flagged)
+        flagged = flagged.take(flagged.at_least(smallest_delivered, pair.grid))
+    return pair.truth.outlines(pair.grid, scheme, smallest_traced, flagged.shapes), flagged
 
 
 def _units_at(centres: Array, counter: StripCounter) -> list[Unit]:

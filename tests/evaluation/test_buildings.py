@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from scipy import ndimage
 
 import geoseg
+from geoseg.buildings import findings
 from geoseg.evaluation import tally
 from tests.audit_data import evaluated, write_map, write_zones
 from tests.helpers import (
@@ -73,6 +74,7 @@ def test_buildings_are_those_of_vectorize_however_strips_cut_them(seed, strip_ro
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(tally, "_STRIP_ROWS", strip_rows)
         patch.setattr(tally, "_STRIP_PIXELS", strip_rows * 25)
+        patch.setattr(findings, "BLOCK_SIZE", strip_rows + 20)
         assert figures(evaluated(classes, classes, min_area=0).overall) == (counts["destroyed"], 0, 0, 0)
         assert evaluated(np.roll(classes, 3, 1), classes, min_area=4).overall == whole.overall
 
