@@ -63,20 +63,12 @@ def rule_style(rules: Sequence[Rule], opacity: float) -> str:
     return tostring(root, encoding="unicode")
 
 
-def building_style(scheme: Scheme, given: bool, fill: str = "solid") -> str:
-    return (
-        _building_style(scheme, "solid", "circle")
-        if fill == "solid"
-        else _building_style(scheme, "dash", "diamond")
-    )
-
-
 def record_styles(scheme: Scheme) -> dict[str, str]:
     """The style of each layer that a record can have."""
     return {
         "buildings": _building_style(scheme, line="solid", dot="circle"),
         "unmatched": _building_style(scheme, line="dash", dot="diamond"),
-        "zones": zone_style(any(grade.damaged for grade in scheme.grades)),
+        "zones": _zone_style(any(grade.damaged for grade in scheme.grades)),
     }
 
 
@@ -127,7 +119,7 @@ def _add_form(root: Element, choices: Mapping[str, str]) -> None:
         SubElement(editable, "field", name=name, editable="0")
 
 
-def zone_style(has_damage: bool) -> str:
+def _zone_style(has_damage: bool) -> str:
     """Shaded only when far, so that roofs keep their colours, and hatched where most was not seen."""
     root, edges = _rule_renderer(), (0, *SHARE_BREAKS, 2)
     fill = f"""if({_IS_FAR}, if("covered_share" < 0.5, 'b_diagonal', 'solid'), 'no')"""

@@ -241,7 +241,8 @@ def layouts(project_file=None):
 
 
 def _texts(layout):
-    return [item.currentText() for item in layout.items() if isinstance(item, core.QgsLayoutItemLabel)]
+    labels = [item.currentText() for item in layout.items() if isinstance(item, core.QgsLayoutItemLabel)]
+    return labels + [" | ".join(map(str, row)) for table in layout.multiFrames() for row in table.contents()]
 
 
 def add_raster(source, name, provider, crs=None):

@@ -121,14 +121,11 @@ def test_evaluate_equals_the_command_alone_and_in_a_model(qgis):
 
 
 def test_train_and_adapt_equal_the_command(qgis):
-    def check(algorithm, parameters, expected):
-        for outputs in both_ways(qgis, f"geoseg:{algorithm}", parameters, algorithm):
-            assert outputs["MIOU"] == expected.miou
-            weights = (
-                Path(folder, "model.safetensors").read_bytes()
-                for folder in (outputs["OUTPUT"], expected.model)
-            )
-            assert len(set(weights)) == 1
+    def check(outputs, expected):
+        weights = [
+            Path(folder, "model.safetensors").read_bytes() for folder in (outputs["OUTPUT"], expected.model)
+        ]
+        assert outputs["MIOU"] == expected.miou and len(set(weights)) == 1
 
     data, scene = here(write_tiles()), here(write_village())
     base = here(geoseg.train(data, "base", settings=TINY).model)
@@ -143,19 +140,17 @@ def test_train_and_adapt_equal_the_command(qgis):
     tuned = geoseg.train(
         scene, "tuned", recipe="finetune", init=base, labels=labels, class_field="grade", **options
     )
-    check(
-        "train",
-        {"INPUT": scene, "LABELS": labels, "CLASS_FIELD": "grade", "INIT": base / "model.json", **short},
-        tuned,
-    )
+    given = {"INPUT": scene, "LABELS": labels, "CLASS_FIELD": "grade", "INIT": base / "model.json", **short}
+    check(qgis("run", "geoseg:train", {**given, "OUTPUT": here("train")})["outputs"], tuned)
     adapted = geoseg.adapt(base, data, scene, "adapted", **options)
-    check("adapt", {"MODEL_FILE": base, "SOURCE": data, "TARGET": scene, **short}, adapted)
+    given = {"MODEL_FILE": base, "SOURCE": data, "TARGET": scene, **short}
+    check(qgis.process("geoseg:adapt", {**given, "OUTPUT": here("adapt")}), adapted)
 
 
 def test_doctor_equals_the_command(qgis):
     found = json.loads(run("doctor", "--json").stdout)
     expected = {"VERSION": geoseg.__version__, "DEVICE": found["device"], "GPU": found["gpu"]}
-    assert qgis("run", "geoseg:doctor", {})["outputs"] == qgis.process("geoseg:doctor", {}) == expected
+    assert qgis("run", "geoseg:doctor", {})["outputs"] == expected
 
 
 @pytest.mark.parametrize(

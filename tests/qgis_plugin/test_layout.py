@@ -31,12 +31,14 @@ def test_the_layout_has_the_totals_and_a_page_for_each_zone_with_imagery(qgis, c
 
     layout = qgis("layouts", outputs["PROJECT"])[TITLE]
     assert {"Map", "Legend", "ScaleBar"} <= set(layout["items"])
-    assert {TITLE, "10 buildings damaged\nof 25 assessed"} <= set(layout["texts"])
+    assert {TITLE, "10 buildings damaged\nof 25 assessed", "west | 100% | 10 | 5 | 50%"} <= set(
+        layout["texts"]
+    )
     text = " ".join(layout["texts"])
     assert "Imagery: 3 May" in text and "Unchecked" in text and "whose damage is unknown: 2" in text
     middle, west = map(set, layout["atlas"])
-    assert {"[% middle %]", "5 buildings damaged\nof 15 assessed"} <= middle
-    assert {"west", "5 buildings damaged\nof 10 assessed"} <= west
+    assert {"[% middle %]", "5 buildings damaged\nof 15 assessed", "no-damage | 10"} <= middle
+    assert {"west", "5 buildings damaged\nof 10 assessed", "no-damage | 5"} <= west
 
     assert "Replace an earlier PDF" in qgis("run", "geoseg:layout", given)["error"]
 

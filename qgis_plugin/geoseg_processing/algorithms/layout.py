@@ -23,7 +23,10 @@ class Layout(Algorithm):
     """
 
     title = "Print layout and atlas"
-    _call: Call | None = None
+
+    def flags(self) -> Any:
+        """Layouts can be made only in the main thread."""
+        return super().flags() | core.QgsProcessingAlgorithm.Flag.FlagNoThreading
 
     def command(self) -> str:
         return "report"
@@ -53,8 +56,8 @@ class Layout(Algorithm):
         return [core.QgsProcessingOutputFile("PROJECT", "QGIS project with the layout")]
 
     def arguments(self, call: Call) -> list[str]:
-        self._pdf = Path(call.value("FileOutput", "OUTPUT")).absolute()
-        for path in self._pdf, self._pdf.with_suffix(".qgz"):
+        pdf = Path(call.value("FileOutput", "OUTPUT"))
+        for path in pdf, pdf.with_suffix(".qgz"):
             if path.exists() and not call.value("Boolean", "OVERWRITE"):
                 raise core.QgsProcessingException(
                     f"{path} exists. Choose another name, or tick 'Replace an earlier PDF and its project'."
@@ -62,36 +65,26 @@ class Layout(Algorithm):
         return super().arguments(call)
 
     def results(self, result: dict[str, Any], call: Call) -> dict[str, Any]:
-        from ..layout.sheets import Sheets  # kept out of QGIS's start
+        from ..layout.pages import add_layout, export_pdf  # kept out of QGIS's start
+        from ..layout.sheets import Sheets
 
-        record = Record(Path(result["buildings"]))
+        record, pdf = Record(Path(result["buildings"])), Path(call.value("FileOutput", "OUTPUT")).absolute()
         facts = {**call.run(["info", str(record.path)]), **result}
         call.feedback.setProgressText("Preparing the maps")
-        self._pdf.parent.mkdir(parents=True, exist_ok=True)
-        self._sheets = Sheets.write(record, facts, self._pdf.with_name(f"{self._pdf.stem}_layout.gpkg"))
-        self._call = call
-        return {}
-
-    def postProcessAlgorithm(self, context: Any, feedback: Any) -> dict[str, Any]:
-        """Layouts can be made only in the main thread."""
-        if self._call is None or feedback.isCanceled():
+        pdf.parent.mkdir(parents=True, exist_ok=True)
+        sheets = Sheets.write(record, facts, pdf.with_name(f"{pdf.stem}_layout.gpkg"))
+        own, with_atlas = core.QgsProject(), call.value("Boolean", "ATLAS")
+        own.setCrs(sheets.crs)
+        layout = add_layout(own, sheets, with_atlas)
+        call.feedback.setProgressText("Exporting the pages")
+        export_pdf(layout, pdf, call.feedback)
+        if call.feedback.isCanceled():
             return {}
-        from ..layout.pages import add_layout, export_pdf
-
-        parameters, project_file = self._call.parameters, self._pdf.with_suffix(".qgz")
-        with_atlas = self.parameterAsBoolean(parameters, "ATLAS", context)
-        own = core.QgsProject()
-        layout = add_layout(own, self._sheets, with_atlas)
-        feedback.setProgressText("Exporting the pages")
-        export_pdf(layout, self._pdf, feedback)
-        if feedback.isCanceled():
-            return {}
-        own.setCrs(self._sheets.crs)
-        if not own.write(str(project_file)):
-            raise core.QgsProcessingException(f"Cannot write {project_file}: {own.error()}")
-        if context.project():
-            self._sheets.record.refresh(context.project())
-            if self.parameterAsBoolean(parameters, "LOAD", context):
-                name = add_layout(context.project(), self._sheets, with_atlas, hidden=True).name()
-                feedback.pushInfo(f"The layout '{name}' is under Project > Layouts.")
-        return {"OUTPUT": str(self._pdf), "PROJECT": str(project_file)}
+        if not own.write(str(pdf.with_suffix(".qgz"))):
+            raise core.QgsProcessingException(f"Cannot write {own.fileName()}: {own.error()}")
+        if project := call.context.project():
+            record.refresh(project)
+            if call.value("Boolean", "LOAD"):
+                added = add_layout(project, sheets, with_atlas, hidden=True)
+                call.feedback.pushInfo(f"The layout '{added.name()}' is under Project > Layouts.")
+        return {"OUTPUT": str(pdf), "PROJECT": own.fileName()}

@@ -10,6 +10,7 @@ from qgis.PyQt.QtGui import QColor, QFont
 
 _Grid = core.QgsLayoutItemMapGrid
 _FONT = "Sans Serif"
+_ROW, _CELL_MARGIN, _GRID_LINE = 4.2, 0.5, 0.1
 
 
 class Box(NamedTuple):
@@ -24,7 +25,7 @@ def literal(text: str) -> str:
     return text.replace("[%", "[% '[' %]%")
 
 
-def font(size: float, bold: bool = False) -> Any:
+def _font(size: float, bold: bool = False) -> Any:
     made = QFont(_FONT)
     made.setStyleHint(QFont.StyleHint.SansSerif)
     made.setPointSizeF(size)
@@ -32,8 +33,19 @@ def font(size: float, bold: bool = False) -> Any:
     return made
 
 
-def _text_format(size: float) -> Any:
-    return core.QgsTextFormat.fromQFont(font(size))
+def _text_format(size: float, bold: bool = False) -> Any:
+    return core.QgsTextFormat.fromQFont(_font(size, bold))
+
+
+def _alignment(right: bool) -> Any:
+    return Qt.AlignmentFlag.AlignRight if right else Qt.AlignmentFlag.AlignLeft
+
+
+def _cell(content: Any, bold: bool, right: bool) -> Any:
+    cell = core.QgsTableCell(content)
+    cell.setTextFormat(_text_format(7.5, bold))
+    cell.setHorizontalAlignment(_alignment(right))
+    return cell
 
 
 class Page:
@@ -55,14 +67,30 @@ class Page:
     def label(self, text: str, box: Box, size: float = 8, bold: bool = False, right: bool = False) -> Any:
         label = core.QgsLayoutItemLabel(self._layout)
         label.setText(text)
-        label.setFont(font(size, bold))
-        label.setHAlign(Qt.AlignmentFlag.AlignRight if right else Qt.AlignmentFlag.AlignLeft)
+        label.setFont(_font(size, bold))
+        label.setHAlign(_alignment(right))
         return self._place(label, box)
 
-    def rule(self, left: float, top: float, width: float) -> None:
-        line = core.QgsLayoutItemShape(self._layout)
-        line.setSymbol(core.QgsFillSymbol.createSimple({"color": "#737373", "outline_style": "no"}))
-        self._place(line, Box(left, top, width, 0.2))
+    def table(self, left: float, top: float, widths: list[float], rows: list[list[Any]]) -> float:
+        """A cell is text or a QgsProperty. The first row has the headings. Returns the table's bottom."""
+        table = core.QgsLayoutItemManualTable.create(self._layout)
+        self._layout.addMultiFrame(table)
+        table.setTableContents(
+            [
+                [_cell(content, bold=number == 0, right=column > 0) for column, content in enumerate(row)]
+                for number, row in enumerate(rows)
+            ]
+        )
+        table.setCellMargin(_CELL_MARGIN)
+        table.setColumnWidths([width - 2 * _CELL_MARGIN for width in widths])
+        table.setRowHeights([_ROW - 2 * _CELL_MARGIN - _GRID_LINE] * len(rows))
+        table.setVerticalGrid(False)
+        table.setGridStrokeWidth(_GRID_LINE)
+        table.setGridColor(QColor("#bdbdbd"))
+        frame = core.QgsLayoutFrame(self._layout, table)
+        table.addFrame(frame)
+        self._move(frame, Box(left, top, sum(widths), _ROW * len(rows) + 1))
+        return top + _ROW * len(rows)
 
     def map(self, name: str, box: Box, layers: list[Any], crs: Any, extent: Any) -> Any:
         item = self._place(core.QgsLayoutItemMap(self._layout), box)
@@ -92,8 +120,8 @@ class Page:
         legend.setSymbolWidth(5)
         legend.setSymbolHeight(3)
         styles = core.QgsLegendStyle.Style
-        legend.setStyleFont(styles.Subgroup, font(7.5, bold=True))
-        legend.setStyleFont(styles.SymbolLabel, font(7.5))
+        legend.setStyleFont(styles.Subgroup, _font(7.5, bold=True))
+        legend.setStyleFont(styles.SymbolLabel, _font(7.5))
         legend.setStyleMargin(styles.Symbol, core.QgsLegendStyle.Side.Top, 1.2)
         self._place(legend, box)
 
@@ -116,9 +144,12 @@ class Page:
 
     def _place(self, item: Any, box: Box) -> Any:
         self._layout.addLayoutItem(item)
+        self._move(item, box)
+        return item
+
+    def _move(self, item: Any, box: Box) -> None:
         item.attemptResize(core.QgsLayoutSize(box.width, box.height))
         item.attemptMove(core.QgsLayoutPoint(box.left, box.top), page=self._number)
-        return item
 
 
 def add_grid(item: Any) -> None:

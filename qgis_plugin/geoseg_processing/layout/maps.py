@@ -9,9 +9,8 @@ from qgis import core
 from qgis.PyQt.QtGui import QColor, QPainter
 
 from ..records import open_imagery
-from .sheets import Sheets
+from .sheets import Density, Sheets
 
-_DENSITY_BEYOND_SCALE = 20_000
 _DENSITY_COLOURS = ("#fed976", "#fd8d3c", "#e31a1c", "#800026")
 _ROOFS_SHOW_WITHIN_M = 1200
 _LEAST_LABELLED_MM = 18
@@ -27,17 +26,16 @@ class MapLayers:
         self.pages = sheets.open("pages", "Pages of the atlas")
         buildings, hatching = sheets.record.open("buildings"), _not_analysed(sheets)
         findings = [buildings] if buildings.isValid() else [_classes(sheets)]
-        if sheets.cell_m:
-            findings.append(_density(sheets, buildings))
+        if sheets.density:
+            findings.append(_density(sheets, sheets.density, buildings))
         self.close_up = [*findings, hatching, *self.after]
         self.world = [_place(sheets), *_world()]
         self.overview, self.zone, self.survey = self.close_up, [], []
         if sheets.zones:
             named = _labelled(_borders(sheets), "zone", 8, "#000000")
             borders, current = _borders(sheets), _current_zone(sheets)
-            shading = (
-                [] if sheets.cell_m else [_shading(sheets)]
-            )  # two scales of colour would hide each other
+            # Two scales of colour would hide each other.
+            shading = [] if sheets.density else [_shading(sheets)]
             ground = _filled(sheets.open("analysed", "Analysed"), color="#969696", outline_color="#969696")
             self.overview = [*findings, *shading, named, hatching, *self.after]
             self.zone = [current, *findings, borders, hatching, *self.after]
@@ -127,9 +125,8 @@ def _shading(sheets: Sheets) -> Any:
     return layer
 
 
-def _density(sheets: Sheets, buildings: Any) -> Any:
-    """It takes the place of the buildings on maps that show too many to draw."""
-    layer = sheets.open("density", f"Damaged buildings per {sheets.cell_m:,} m square")
+def _density(sheets: Sheets, density: Density, buildings: Any) -> Any:
+    layer = sheets.open("density", f"Damaged buildings per {density.cell_m:,} m square")
     most = layer.maximumValue(layer.fields().indexOf("damaged")) or 1
     edges = sorted({0, *(max(1, round(most / 2**halvings)) for halvings in range(len(_DENSITY_COLOURS)))})
     ranges = [
@@ -142,8 +139,8 @@ def _density(sheets: Sheets, buildings: Any) -> Any:
         for low, high, colour in zip(edges, edges[1:], _DENSITY_COLOURS)
     ]
     layer.setRenderer(core.QgsGraduatedSymbolRenderer("damaged", ranges))
-    layer.setMaximumScale(_DENSITY_BEYOND_SCALE)
-    buildings.setMinimumScale(_DENSITY_BEYOND_SCALE)
+    layer.setMaximumScale(density.beyond_scale)
+    buildings.setMinimumScale(density.beyond_scale)
     for limited in layer, buildings:
         limited.setScaleBasedVisibility(True)
     return layer

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import warnings
-from dataclasses import asdict, fields
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -22,7 +21,7 @@ _MAP = Box(15, 28, 184, 160)
 _LOCATOR = Box(205, 150, 82, 38)
 _MARGIN = 0.06
 _LOCATOR_SIDE_M = 700_000
-_ZONES_LISTED, _LONGEST_ZONE_NAME = 18, 38
+_ZONES_LISTED = 18
 _SCALE_BAR = Box(15, 195, 60, 6)
 
 
@@ -69,6 +68,13 @@ def export_pdf(layout: Any, path: Path, feedback: Any) -> None:
             raise core.QgsProcessingException(f"Cannot write {path}. {problem}")
 
 
+def _from_atlas(row: list[str], number: int) -> list[Any]:
+    """A row of the counts by grade, with the figures of the zone whose page it is."""
+    grade, *figures = row
+    fields = [texts.figure_field(number, column) for column in range(len(figures))]
+    return [grade, *(core.QgsProperty.fromField(field) for field in fields)]
+
+
 class _Pages:
     def __init__(self, layout: Any, sheets: Sheets, layers: MapLayers, title: str) -> None:
         self._layout, self._sheets, self._layers, self._title = layout, sheets, layers, title
@@ -79,8 +85,11 @@ class _Pages:
     def add_overview(self) -> None:
         page = self._page(literal(self._title), texts.dates(self._facts), len(self._title))
         page.print_once()
-        totals = {name: literal(text) for name, text in asdict(texts.of_all(self._facts)).items()}
-        main = self._add_map(page, "Overview", self._layers.overview, texts.Totals(**totals))
+        totals = texts.of_all(self._facts)
+        main = self._add_map(
+            page, "Overview", self._layers.overview, literal(totals.headline), literal(totals.note)
+        )
+        self._add_key(page, main, texts.grade_table(self._facts))
         self._layout.setReferenceMap(main)
         if self._is_placed:
             page.scale_bar(_SCALE_BAR, main, in_km=main.extent().width() > 8000)
@@ -112,19 +121,19 @@ class _Pages:
         atlas.setEnabled(True)
         longest = max(map(len, self._sheets.zones))
         page = self._page('[% "zone" %]', f"{self._title}   ·   {texts.dates(self._facts)}", longest)
-        totals = texts.Totals(**{field.name: f'[% "{field.name}" %]' for field in fields(texts.Totals)})
-        main = self._add_map(page, "Zone", self._layers.zone, totals)
+        main = self._add_map(page, "Zone", self._layers.zone, '[% "headline" %]', '[% "note" %]')
+        self._add_key(
+            page,
+            main,
+            [_from_atlas(row, number) for number, row in enumerate(texts.grade_table(self._facts))],
+        )
         main.setAtlasDriven(True)
         main.setAtlasScalingMode(core.QgsLayoutItemMap.AtlasScalingMode.Auto)
         main.setAtlasMargin(_MARGIN)
         if self._is_placed:
             page.scale_bar(_SCALE_BAR, main, in_km=False)
-        add_frame(
-            page.map(
-                "Zone locator", _LOCATOR, self._layers.survey, self._sheets.crs, self._extent.scaled(1.1)
-            ),
-            main,
-        )
+        locator = page.map("Zone locator", _LOCATOR, self._layers.survey, self._sheets.crs, self._extent)
+        add_frame(locator, main)
 
     def _page(self, heading: str, subheading: str, heading_length: int) -> Page:
         page = Page(self._layout)
@@ -134,51 +143,35 @@ class _Pages:
         page.label(literal(texts.credit(self._facts, grid)), Box(95, 197, 192, 8), 6.5, right=True)
         return page
 
-    def _add_map(self, page: Page, name: str, layers: list[Any], totals: texts.Totals) -> Any:
-        """A map with its totals and its legend."""
+    def _add_map(self, page: Page, name: str, layers: list[Any], headline: str, note: str) -> Any:
         main = page.map(name, _MAP, layers, self._sheets.crs, self._extent)
         if self._is_placed:
             add_grid(main)
             page.label("↑ North", Box(78, 197, 16, 5))
-        page.label(totals.headline, Box(205, 27, 82, 12), 12, bold=True)
-        page.label(totals.note, Box(205, 39, 82, 21), 7.5)
-        top, rows = 61, len(self._facts["counts"])
-        if any(self._facts["counts"].values()):
-            columns = [
-                ("Grade", totals.grades, Box(205, top, 30, 5)),
-                ("Mapped", totals.counted, Box(230, top, 18, 5)),
-            ]
-            if self._facts["estimates"]:
-                columns.append(("Estimated (95%)", totals.estimated, Box(248, top, 39, 5)))
-            for heading, text, box in columns:
-                right = heading != "Grade"
-                page.label(heading, box, 7.5, bold=True, right=right)
-                page.label(text, box._replace(top=top + 5, height=4 * rows), 7.5, right=right)
-            page.rule(205, top + 4.2, 82)
-        in_legend = [layer for layer in layers if layer not in self._layers.after]
-        page.legend(Box(205, top + 8 + 4 * rows, 82, 40), main, in_legend)
+        page.label(headline, Box(205, 27, 82, 12), 12, bold=True)
+        page.label(note, Box(205, 39, 82, 21), 7.5)
         return main
+
+    def _add_key(self, page: Page, main: Any, counts: list[list[Any]]) -> None:
+        """The counts by grade, and the legend below them."""
+        top: float = 61
+        if any(self._facts["counts"].values()):
+            headings = texts.grade_headings(self._facts)
+            widths = [27, 16, 39] if self._facts["estimates"] else [60, 22]
+            top = page.table(205, top, widths, [headings, *counts]) + 4
+        in_legend = [layer for layer in main.layers() if layer not in self._layers.after]
+        page.legend(Box(205, top, 82, 40), main, in_legend)
 
     def _add_zone_table(self, page: Page, top: float) -> float:
         """Returns where the next thing can start."""
         page.label("Zones with imagery, worst first", Box(10, top, 160, 6), 11, bold=True)
-        listed = self._sheets.zones[:_ZONES_LISTED]
-        headings, *rows = texts.zone_table(listed, self._facts)
-        for row in rows:
-            if len(row[0]) > _LONGEST_ZONE_NAME:
-                row[0] = row[0][: _LONGEST_ZONE_NAME - 1] + "…"
-        left, height = 10, 3.9 * len(rows)
-        for column, width in enumerate((62, 17, 17, 18, 12, 36) if rows else ()):
-            text = "\n".join(" ".join(row[column].split()) for row in rows)
-            page.label(headings[column], Box(left, top + 7, width, 5), 7.5, bold=True, right=column > 0)
-            page.label(literal(text), Box(left, top + 12, width, height), 7.5, right=column > 0)
-            left += width
-        page.rule(10, top + 11.2, 162)
-        page.label(
-            texts.zone_notes(len(listed), len(self._sheets.zones), self._facts),
-            Box(10, top + 13 + height, 160, 9),
-        )
-        return top + 24 + height
+        listed, bottom = self._sheets.zones[:_ZONES_LISTED], top + 6
+        if listed:
+            widths = [60, 17, 17, 18, 13, 37] if self._facts["estimates"] else [82, 20, 20, 20, 20]
+            bottom = page.table(10, bottom, widths, texts.zone_table(listed, self._facts))
+        notes = texts.zone_notes(len(listed), len(self._sheets.zones), self._facts)
+        page.label(notes, Box(10, bottom + 2, 160, 9))
+        return bottom + 12
 
     def _add_clusters(self, page: Page) -> None:
         """Two pictures to a row: one cluster before and after, or two clusters after."""

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections import Counter
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -17,9 +18,29 @@ from . import texts
 _CLASS_MAP_SIDE = 4096
 _NOT_NODATA = re.compile(rb"[^\xff]+")
 _LEAST_PAGE_SIDE_M = 200
-_MOST_DOTS, _CELLS_ACROSS = 10_000, 60
+_MOST_DOTS, _CELLS_ACROSS = 10_000, 120
+_MAP_AREA_M2 = 0.03  # on paper
 _CELL_SIDES_M = [step * 10**power for power in range(2, 6) for step in (1, 2, 5)]
 _FIELD_TYPES = {str: "string", int: "integer", float: "double"}
+
+
+@dataclass(frozen=True)
+class Density:
+    """Squares of `cell_m` take the place of the buildings on maps beyond the scale 1 to `beyond_scale`."""
+
+    cell_m: int
+    beyond_scale: float
+
+    @classmethod
+    def needed(cls, facts: dict[str, Any], analysed: Any) -> Density | None:
+        count, box = sum(facts["counts"].values()), analysed.boundingBox()
+        if count <= _MOST_DOTS:
+            return None
+        wanted = max(box.width(), box.height()) / _CELLS_ACROSS
+        ground_m2 = analysed.area() * _MOST_DOTS / count
+        return cls(
+            min(_CELL_SIDES_M, key=lambda side: abs(side - wanted)), math.sqrt(ground_m2 / _MAP_AREA_M2)
+        )
 
 
 @dataclass(frozen=True)
@@ -29,7 +50,7 @@ class Sheets:
     The layers at `path` are in `crs`:
     `analysed` is the ground that was analysed, and `seen` each zone's part of it;
     `pages` has a rectangle and the texts for each zone's page;
-    `density` counts the damaged buildings in squares of `cell_m`, which is None if dots will do.
+    `density` counts the damaged buildings per square, unless dots will do.
     """
 
     record: Record
@@ -38,27 +59,24 @@ class Sheets:
     crs: Any
     extent: Any
     zones: list[str]
-    cell_m: int | None
+    density: Density | None
 
     @classmethod
     def write(cls, record: Record, facts: dict[str, Any], path: Path) -> Sheets:
         class_map = core.QgsRasterLayer(facts["class_map"] or "", "", "gdal")
-        if not class_map.isValid():
+        ground = class_map if class_map.isValid() else record.open("buildings")
+        if ground.extent().isEmpty():
             raise core.QgsProcessingException(
-                f"The class map of {record.path.name} is gone, and it alone shows what ground was analysed. "
-                "Put it back beside that file."
+                f"{record.path.name} has no buildings and no class map to draw."
             )
-        crs = metric_crs(class_map)
-        analysed = _moved(_analysed_ground(class_map), class_map.crs(), crs)
-        whole = _moved(core.QgsGeometry.fromRect(class_map.extent()), class_map.crs(), crs)
+        crs = metric_crs(ground)
+        whole = _moved(core.QgsGeometry.fromRect(ground.extent()), ground.crs(), crs)
+        analysed = _moved(_analysed_ground(class_map), class_map.crs(), crs) if class_map.isValid() else whole
         extent = (whole if analysed.isEmpty() else analysed).boundingBox()
         seen = _seen_parts(record.open("zones"), facts["zones"], analysed, crs)
         zones = texts.worst_first({name: facts["zones"][name] for name in seen})
-        cell_m = None
-        if sum(facts["counts"].values()) > _MOST_DOTS and texts.counts_damage(facts):
-            wanted = max(extent.width(), extent.height()) / _CELLS_ACROSS
-            cell_m = min(_CELL_SIDES_M, key=lambda side: abs(side - wanted))
-        sheets = cls(record, facts, path, crs, extent, zones, cell_m)
+        density = Density.needed(facts, analysed) if texts.counts_damage(facts) else None
+        sheets = cls(record, facts, path, crs, extent, zones, density)
         sheets._store("analysed", [(analysed, {})])
         sheets._store(
             "seen",
@@ -70,12 +88,12 @@ class Sheets:
         sheets._store(
             "pages",
             [
-                (_page_frame(seen[name]), {"zone": name, "rank": rank, **asdict(texts.of_zone(name, facts))})
+                (_page_frame(seen[name]), {"rank": rank, **texts.page_fields(name, facts)})
                 for rank, name in enumerate(zones, 1)
             ],
         )
-        if cell_m:
-            sheets._store("density", _density(record.open("buildings"), crs, cell_m))
+        if density:
+            sheets._store("density", _cells(record.open("buildings"), crs, density.cell_m))
         return sheets
 
     def open(self, layer: str, title: str) -> Any:
@@ -169,7 +187,7 @@ def _page_frame(seen: Any) -> Any:
     return core.QgsGeometry.fromRect(core.QgsRectangle.fromCenterAndSize(box.center(), width, height))
 
 
-def _density(buildings: Any, crs: Any, side: int) -> list[tuple[Any, dict[str, Any]]]:
+def _cells(buildings: Any, crs: Any, side: int) -> list[tuple[Any, dict[str, Any]]]:
     request = core.QgsFeatureRequest().setFilterExpression('"damaged" = 1').setNoAttributes()
     request.setDestinationCrs(crs, buildings.transformContext())
     centres = (building.geometry().boundingBox().center() for building in buildings.getFeatures(request))

@@ -2,24 +2,22 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from datetime import date
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..records import NOT_ASSESSED, with_interval
 
 Facts = dict[str, Any]
 
 
-@dataclass(frozen=True)
-class Totals:
-    """The text beside a map. `grades`, `counted` and `estimated` are a table's columns, a line per row."""
+_LONGEST_ZONE_NAME = 38
+
+
+class Summary(NamedTuple):
+    """The text beside a map."""
 
     headline: str
     note: str
-    grades: str
-    counted: str
-    estimated: str
 
 
 def counts_damage(facts: Facts) -> bool:
@@ -50,15 +48,13 @@ def credit(facts: Facts, grid: str) -> str:
     return " ".join(filter(None, [*parts, "Made with geoseg from imagery, and not checked in the field."]))
 
 
-def of_all(facts: Facts) -> Totals:
+def of_all(facts: Facts) -> Summary:
     notes = []
     if _estimates(facts):
-        notes.append(
-            f"A person reviewed {_buildings(facts['reviewed'])}; the estimates rest on those drawn at random."
-        )
+        notes.append(f"A person reviewed {_buildings(facts['reviewed'])}.")
     elif facts["reviewed"]:
         notes.append(
-            f"Unchecked: {facts['reviewed']:,} reviewed, which is too few a random sample for an estimate."
+            f"Unchecked: an estimate takes {facts['sample']['needed']} reviews in the queue's order."
         )
     elif any(facts["counts"].values()):
         notes.append(
@@ -68,43 +64,76 @@ def of_all(facts: Facts) -> Totals:
         notes.append("Buildings that the model did not find are in no total.")
     elif unmatched := sum((facts["unmatched"] or {}).values()):
         notes.append(f"Found with no footprint, and not counted: {_buildings(unmatched)}.")
-    return _totals(facts, facts, notes)
+    if not facts["class_map"]:
+        notes.append("The class map is gone, so gaps in the imagery are not hatched.")
+    return _summary(facts, facts, notes)
 
 
-def of_zone(name: str, facts: Facts) -> Totals:
+def _of_zone(name: str, facts: Facts) -> Summary:
     zone = facts["zones"][name]
-    notes = [] if zone["covered_share"] is None else [f"{coverage(zone)} of this zone was analysed."]
+    notes = [] if zone["covered_share"] is None else [f"{_coverage(zone)} of this zone was analysed."]
     if zone["covered_share"] is not None and zone["covered_share"] < 0.995:
         notes.append("The figures are for that part alone.")
     if not _estimates(zone) and any(zone["counts"].values()):
         notes.append("Unchecked: no sample here supports an estimate.")
-    return _totals(zone, facts, notes)
+    return _summary(zone, facts, notes)
 
 
-def coverage(zone: Facts) -> str:
+def _coverage(zone: Facts) -> str:
     share = zone["covered_share"]
     if share is None:
         return ""
     return "Under 1%" if share < 0.01 else f"{share:.0%}"
 
 
+def grade_headings(facts: Facts) -> list[str]:
+    return ["Grade", "Mapped", "Estimated (95%)"] if facts["estimates"] else ["Grade", "Mapped"]
+
+
+def grade_table(facts: Facts, zone: str | None = None) -> list[list[str]]:
+    counted = facts if zone is None else facts["zones"][zone]
+    return [
+        [grade, f"{count:,}", *_estimate_cell(counted, grade, facts)]
+        for grade, count in counted["counts"].items()
+    ]
+
+
+def figure_field(row: int, column: int) -> str:
+    return f"{('mapped', 'estimated')[column]}_{row + 1}"
+
+
+def page_fields(zone: str, facts: Facts) -> dict[str, str]:
+    """What the atlas puts on a zone's page."""
+    fields = {"zone": zone, **_of_zone(zone, facts)._asdict()}
+    for row, (_, *figures) in enumerate(grade_table(facts, zone)):
+        fields |= {figure_field(row, column): figure for column, figure in enumerate(figures)}
+    return fields
+
+
 def zone_table(names: list[str], facts: Facts) -> list[list[str]]:
-    has_estimates = any(_estimates(facts["zones"][name]) for name in names)
-    rows = [["Zone", "Analysed", "Assessed", "Damaged", "Share", "Estimated (95%)" if has_estimates else ""]]
+    _, _, *estimated = grade_headings(facts)
+    rows = [["Zone", "Analysed", "Assessed", "Damaged", "Share", *estimated]]
     for name in names:
-        zone = facts["zones"][name]
-        estimate = _estimates(zone).get("damaged")
+        zone, line = facts["zones"][name], " ".join(name.split())
         rows.append(
             [
-                name,
-                coverage(zone).lower(),
+                line if len(line) <= _LONGEST_ZONE_NAME else f"{line[: _LONGEST_ZONE_NAME - 1]}…",
+                _coverage(zone).lower(),
                 f"{zone['assessed']:,}",
                 "" if zone["damaged"] is None else f"{zone['damaged']:,}",
                 "" if zone["damaged_share"] is None else f"{zone['damaged_share']:.0%}",
-                with_interval(estimate) if estimate else "",
+                *_estimate_cell(zone, "damaged", facts),
             ]
         )
     return rows
+
+
+def _estimate_cell(counted: Facts, name: str, facts: Facts) -> list[str]:
+    """No cell at all while the survey has no estimates."""
+    if not facts["estimates"]:
+        return []
+    estimate = _estimates(counted).get(name)
+    return [with_interval(estimate) if estimate else ""]
 
 
 def zone_notes(listed: int, with_imagery: int, facts: Facts) -> str:
@@ -155,18 +184,10 @@ def _buildings(count: int) -> str:
     return f"{count:,} building" if count == 1 else f"{count:,} buildings"
 
 
-def _totals(counted: Facts, facts: Facts, notes: list[str]) -> Totals:
-    counts, estimates = counted["counts"], _estimates(counted)
+def _summary(counted: Facts, facts: Facts, notes: list[str]) -> Summary:
     if counted["no_imagery"]:
         notes = [*notes, f"Footprints with no imagery, and not counted: {counted['no_imagery']:,}."]
-    estimated = [with_interval(estimates[name]) if estimates.get(name) else "" for name in counts]
-    return Totals(
-        headline=_headline(counts, estimates.get("damaged"), facts),
-        note=" ".join(notes),
-        grades="\n".join(counts),
-        counted="\n".join(f"{count:,}" for count in counts.values()),
-        estimated="\n".join(estimated),
-    )
+    return Summary(_headline(counted["counts"], _estimates(counted).get("damaged"), facts), " ".join(notes))
 
 
 def _headline(counts: dict[str, int], estimate: Facts | None, facts: Facts) -> str:
@@ -177,6 +198,8 @@ def _headline(counts: dict[str, int], estimate: Facts | None, facts: Facts) -> s
         return _buildings(total)
     if estimate:
         low, high = estimate["interval"]
+        if low == high:
+            return f"{_buildings(round(low))} damaged\nof {total:,}, as reviewed"
         return f"About {estimate['total']:,.0f} buildings damaged\n95% interval: {low:,.0f} to {high:,.0f}"
     damaged = sum(counts[grade["name"]] for grade in facts["grades"] if grade["damaged"])
     return f"{_buildings(damaged)} damaged\nof {total - counts.get(NOT_ASSESSED, 0):,} assessed"
