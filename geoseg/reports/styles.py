@@ -16,6 +16,12 @@ _IS_FAR = "coalesce(@map_scale > 7500 AND @map_units != 'unknown', false)"
 # QGIS evaluates it after any edit of a row, and sees only the new values.
 _IS_REVIEWED = 'if("reviewed" OR "damage" IS NOT coalesce("regraded_damage", "model_damage"), true, false)'
 _READ_ONLY = ("model_damage", "regraded_damage", "review_order")
+# The legend is drawn with no zone.
+_ZONE_FILL = (
+    f"""CASE WHEN "zone" IS NULL THEN 'solid' WHEN NOT {_IS_FAR} THEN 'no' """
+    """WHEN "covered_share" < 0.5 THEN 'b_diagonal' ELSE 'solid' END"""
+)
+_BORDER = "#333333"
 _MULTIPLY = "6"
 
 
@@ -59,7 +65,7 @@ def rule_style(rules: Sequence[Rule], opacity: float) -> str:
     """Polygons filled by the rules that they pass."""
     root = _rule_renderer()
     for rule in rules:
-        _fill(_add_rule(root, rule.label, rule.test, opacity), rule)
+        _add_fill(root, rule, opacity)
     return tostring(root, encoding="unicode")
 
 
@@ -122,21 +128,15 @@ def _add_form(root: Element, choices: Mapping[str, str]) -> None:
 def _zone_style(has_damage: bool) -> str:
     """Shaded only when far, so that roofs keep their colours, and hatched where most was not seen."""
     root, edges = _rule_renderer(), (0, *SHARE_BREAKS, 2)
-    fill = f"""if({_IS_FAR}, if("covered_share" < 0.5, 'b_diagonal', 'solid'), 'no')"""
-    for n, (label, colour) in enumerate(share_legend() if has_damage else []):
-        test = f'"damaged_share" >= {edges[n]} AND "damaged_share" < {edges[n + 1]}'
-        _fill(
-            _add_rule(root, label, test, 0.6),
-            Rule(label, test, colour, outline="#333333"),
-            {"fillStyle": fill},
-        )
-    others = [Rule("no building assessed" if has_damage else "zone", "ELSE", UNKNOWN, "no", "#333333")]
-    if has_damage:  # only for the legend
-        others.insert(
-            0, Rule("under half of it has imagery", "FALSE", SHARE_COLOURS[-1], "b_diagonal", "#333333")
-        )
-    for rule in others:
-        _fill(_add_rule(root, rule.label, rule.test, 0.6), rule)
+    if has_damage:
+        for n, (label, colour) in enumerate(share_legend()):
+            test = f'"damaged_share" >= {edges[n]} AND "damaged_share" < {edges[n + 1]}'
+            _add_fill(root, Rule(label, test, colour, outline=_BORDER), 0.6, {"fillStyle": _ZONE_FILL})
+        explanation = Rule("under half of it has imagery", "FALSE", SHARE_COLOURS[-1], "b_diagonal", _BORDER)
+        _add_fill(root, explanation, 0.6)
+    _add_fill(
+        root, Rule("no building assessed" if has_damage else "zone", "ELSE", UNKNOWN, "no", _BORDER), 0.6
+    )
     # Zones multiply with the imagery, which a plain fill would wash out.
     SubElement(root, "blendMode").text = _MULTIPLY
     root.set("labelsEnabled", "1")
@@ -164,14 +164,16 @@ def _add_rule(root: Element, label: str, test: str, opacity: float = 1.0) -> Ele
     return SubElement(symbols, "symbol", name=number, type="fill", alpha=str(opacity))
 
 
-def _fill(symbol: Element, rule: Rule, expressions: Mapping[str, str] | None = None) -> None:
+def _add_fill(
+    root: Element, rule: Rule, opacity: float, expressions: Mapping[str, str] | None = None
+) -> None:
     settings = {
         "color": rule.colour,
         "style": rule.fill,
         "outline_color": rule.outline,
         "outline_width": "0.3",
     }
-    _add_layer(symbol, "SimpleFill", settings, expressions)
+    _add_layer(_add_rule(root, rule.label, rule.test, opacity), "SimpleFill", settings, expressions)
 
 
 def _add_layer(

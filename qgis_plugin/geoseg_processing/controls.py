@@ -64,8 +64,11 @@ class Control:
         return [self.described["flag"], value] if self.described["flag"] else [value]
 
 
+@dataclass
 class Plain(Control):
     """A tick box, a list, a number or text, as the option's type has it."""
+
+    signed: bool = False
 
     def parameter(self) -> Any:
         kind, default, choices = (self.described[key] for key in ("type", "default", "choices"))
@@ -78,9 +81,12 @@ class Plain(Control):
         if kind in ("integer", "float"):
             types = core.QgsProcessingParameterNumber.Type
             number = types.Integer if kind == "integer" else types.Double
-            return core.QgsProcessingParameterNumber(
-                self.name, self.label, number, default, default is None, 0
+            parameter = core.QgsProcessingParameterNumber(
+                self.name, self.label, number, default, default is None
             )
+            if not self.signed:
+                parameter.setMinimum(0)
+            return parameter
         return core.QgsProcessingParameterString(
             self.name, self.label, default, self.described["multiple"], True
         )

@@ -86,6 +86,18 @@ def transform(source: Any, destination: Any) -> Any:
     return core.QgsCoordinateTransform(source, destination, core.QgsProject.instance().transformContext())
 
 
+def open_after(info: dict[str, Any]) -> list[Any]:
+    """The imagery that `info` names, with the bands and in the CRS that it was read with."""
+    layers = open_imagery(info["imagery"])
+    for layer in layers:
+        if info["crs"] and (len(info["imagery"]) == 1 or not layer.crs().isValid()):  # a mosaic may mix CRSs
+            layer.setCrs(core.QgsCoordinateReferenceSystem.fromWkt(info["crs"]))
+        if len(info["bands"] or ()) == 3:
+            layer.setRenderer(core.QgsMultiBandColorRenderer(layer.dataProvider(), *info["bands"]))
+            layer.setDefaultContrastEnhancement()
+    return layers
+
+
 def open_imagery(locations: list[str]) -> list[Any]:
     """Those of the rasters that can be opened, drawn as the project draws them where it has them."""
     shown = {

@@ -111,8 +111,9 @@ def colours_at(source, scale):
     settings.setDestinationCrs(layer.crs())
     settings.setOutputSize(QSize(200, 200))
     settings.setExtent(core.QgsRectangle.fromCenterAndSize(centre, side, side))
-    scope = core.QgsExpressionContextUtils.mapSettingsScope(settings)
-    settings.setExpressionContext(core.QgsExpressionContext([scope]))
+    context = core.QgsExpressionContext()
+    context.appendScope(core.QgsExpressionContextUtils.mapSettingsScope(settings))
+    settings.setExpressionContext(context)
     job = core.QgsMapRendererSequentialJob(settings)
     job.start()
     job.waitForFinished()
@@ -138,7 +139,7 @@ def choose_in_form(source, feature_id, label):
     layer = core.QgsVectorLayer(source)
     layer.startEditing()
     form = gui.QgsAttributeForm(layer, layer.getFeature(feature_id))
-    (grades,) = [box for box in form.findChildren(QComboBox) if box.findText(label) >= 0]
+    grades = next(box for box in form.findChildren(QComboBox) if box.findText(label) >= 0)
     grades.setCurrentIndex(grades.findText(label))
     assert form.save() and layer.commitChanges()
 

@@ -17,12 +17,14 @@ from geoseg import defaults
 from geoseg_cli.main import main
 from tests.helpers import (
     SAMPLE,
+    UTM,
     XBD,
     files_here,
     painted,
     read_band,
     read_buildings,
     run,
+    utm,
     village,
     village_houses,
     write_raster,
@@ -203,6 +205,22 @@ def test_footprints_from_several_layers_are_graded_and_audited_against_points(qg
         audit["FINDING"]
         == geoseg.evaluate("out/village_damage.gpkg", "points.gpkg", class_field="grade").finding
     )
+
+
+def test_a_crs_given_in_qgis_and_a_negative_nodata_reach_the_command(qgis, colour_model):
+    pixels = painted(village()).astype(np.int16)
+    pixels[:, :, 150:] = -9999
+    layer = qgis("add_raster", here(write_raster("bare.tif", pixels, utm(), crs=None)), "bare", "gdal", UTM)
+    given = {
+        "INPUT": layer,
+        "MODEL_FILE": colour_model,
+        "NODATA": -9999,
+        "SCORES": True,
+        "OUTPUT": here("out"),
+    }
+    outputs = qgis("run", "geoseg:predict", given)["outputs"]
+    assert read_buildings("out/bare_damage.gpkg").crs == UTM and Path(outputs["SCORES_RASTER"]).is_file()
+    assert (read_band(outputs["CLASS_MAP"])[:, 150:] == 255).all()
 
 
 def test_an_extent_limits_the_work(qgis, colour_model):

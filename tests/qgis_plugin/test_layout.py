@@ -36,7 +36,7 @@ def test_the_layout_has_the_totals_and_a_page_for_each_zone_with_imagery(qgis, c
     )
     text = " ".join(layout["texts"])
     assert "Imagery: 3 May" in text and "Unchecked" in text and "whose damage is unknown: 2" in text
-    middle, west = map(set, layout["atlas"])
+    west, middle = map(set, layout["atlas"])
     assert {"[% middle %]", "5 buildings damaged\nof 15 assessed", "no-damage | 10"} <= middle
     assert {"west", "5 buildings damaged\nof 10 assessed", "no-damage | 5"} <= west
 

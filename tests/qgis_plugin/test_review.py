@@ -8,7 +8,7 @@ import pytest
 import shapely
 
 import geoseg
-from tests.helpers import PAINTS, XBD, painted, read_buildings, village, write_raster, write_village
+from tests.helpers import PAINTS, UTM, XBD, painted, read_buildings, village, write_raster
 from tests.training_data import write_polygons
 
 pytestmark = pytest.mark.xdist_group("qgis")
@@ -16,8 +16,12 @@ pytestmark = pytest.mark.xdist_group("qgis")
 
 @pytest.fixture
 def record(colour_model):
+    """From a file that QGIS alone would draw in the wrong colours and the wrong place."""
     zones = write_polygons("zones.gpkg", [(0, 0, 200, 150)])
-    return geoseg.predict(write_village(), model=colour_model, zones=zones).buildings.absolute()
+    scene = write_raster("village.tif", painted(village())[::-1], crs="EPSG:32632")
+    return geoseg.predict(
+        scene, model=colour_model, zones=zones, bands=[3, 2, 1], crs=UTM
+    ).buildings.absolute()
 
 
 def queue_of(record):

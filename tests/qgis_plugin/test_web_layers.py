@@ -14,7 +14,18 @@ from affine import Affine
 from PIL import Image
 from rasterio import warp
 
-from tests.helpers import UTM, files_here, painted, read_band, utm, village, write_village
+from tests.helpers import (
+    PAINTS,
+    UTM,
+    files_here,
+    painted,
+    read_band,
+    read_buildings,
+    utm,
+    village,
+    write_raster,
+    write_village,
+)
 
 pytestmark = pytest.mark.xdist_group("qgis")
 SECRET, ZOOM, WORLD = "sesame", 18, 2 * np.pi * 6378137
@@ -132,6 +143,20 @@ def test_missing_tiles_are_nodata(qgis, server, colour_model):
         column = class_map.index(edge, class_map.bounds.top)[1]
     assert (classes[:, column + 2 :] == 255).all() and (classes[:, : column - 1] != 255).all()
     assert any("gave no imagery for" in note for note in answer["log"])
+
+
+def test_a_before_layer_is_fetched_for_the_imagery_and_shown_beside_it(qgis, server, colour_model):
+    ruins = write_raster("after.tif", painted(np.where(village(), 4, 0))).absolute()
+    outputs = predict(qgis, colour_model, ruins, BEFORE=[qgis("add_raster", tiles(server), "Old", "wms")])[
+        "outputs"
+    ]
+    buildings = read_buildings("out/after_damage.gpkg")
+    assert len(buildings) == 30
+    qgis("open_panel", outputs["BUILDINGS_LAYER"])
+    seen = [np.array(qgis("press", "Right")["middles"]) for _ in range(4)]
+    qgis("close_panel")
+    nearest = [tuple(np.abs(PAINTS - pair[:, None]).sum(axis=2).argmin(axis=1)) for pair in seen]
+    assert set(nearest) == {(1, 4), (4, 4)}
 
 
 def test_a_fetch_is_limited_can_be_cancelled_and_says_when_nothing_comes(qgis, server, colour_model):

@@ -8,7 +8,7 @@ from typing import Any
 from qgis import core
 
 from .. import process, web
-from ..controls import Call, Control, Destination, Extent, Plain, Polygons, Raster, Rasters
+from ..controls import Call, Control, Crs, Destination, Extent, Plain, Polygons, Raster, Rasters
 from ..layers import crs_set_in_qgis, crs_text
 from ..loading import ResultLayer
 from ..records import transform
@@ -19,7 +19,8 @@ class Predict(Counting):
     """Finds buildings in drone or satellite imagery and grades their damage. It writes a class map, a
     GeoPackage of buildings and a report.
 
-    With footprints, it grades those. With zones, it counts the buildings in each.
+    With a before image, it finds the buildings where they stood. With footprints, it grades those.
+    With zones, it counts the buildings in each.
 
     An XYZ, WMS or WMTS layer is fetched for the extent that you give, up to 1,000 megapixels. That is
     about 220 km² for the default model.
@@ -38,12 +39,18 @@ class Predict(Counting):
         return [
             Raster("INPUT", "Imagery", option="rasters", required=True),
             Rasters("MOSAIC", "More imagery of the same scene", option="rasters"),
+            Rasters("BEFORE", "Imagery from before the event"),
             *about_buildings(),
             Extent("EXTENT", "Only this extent", option="aoi"),
             *about_the_report(),
             *model(),
             Polygons("AOI", "Only within these polygons", advanced=True),
-            *advanced("GSD", "BANDS", "DEVICE", "PRECISION", "SCHEDULER"),
+            Plain("SCORES", "Also write each class's probability", advanced=True),
+            Plain("NODATA", "Value of empty pixels, if the file lacks it", advanced=True, signed=True),
+            Crs("CRS", "CRS of the imagery, if the file lacks it", advanced=True),
+            *advanced("GSD", "BANDS"),
+            Plain("BEFORE_BANDS", "The same bands of the before image", advanced=True),
+            *advanced("DEVICE", "PRECISION", "SCHEDULER"),
             Plain("CLASSES", "Another tool's model: its classes", advanced=True),
             Plain("MODEL_GSD", "Another tool's model: its pixel size (m)", advanced=True),
             Plain("NORMALISE", "Another tool's model: its normalisation", advanced=True),
@@ -56,22 +63,22 @@ class Predict(Counting):
         arguments = super().arguments(call)
         if call.value("LayerList", "MOSAIC"):
             arguments.append("--mosaic")
-        assigned = crs_set_in_qgis(call.value("RasterLayer", "INPUT"))
-        if assigned is not None and assigned.isValid() and "--crs" not in arguments:
+        assigned = _assigned_crs(call)
+        if assigned is not None and "--crs" not in arguments:
             arguments += ["--crs", crs_text(assigned)]
         return arguments
 
     def locate_raster(self, layer: Any, call: Call) -> str:
         if web.is_web(layer):
             return str(self._fetch(layer, call))
-        assigned = crs_set_in_qgis(call.value("RasterLayer", "INPUT"))
-        if assigned is not None and assigned == layer.crs():  # it goes as --crs
+        if layer in _after_layers(call) and _assigned_crs(call) is not None:  # it goes as --crs
             return call.credentials.take_from(layer)
         return super().locate_raster(layer, call)
 
     def outputs(self) -> list[Any]:
         return [
             core.QgsProcessingOutputRasterLayer("CLASS_MAP", "Class map"),
+            core.QgsProcessingOutputRasterLayer("SCORES_RASTER", "Class probabilities"),
             core.QgsProcessingOutputHtml("REPORT", "Report"),
             *super().outputs(),
         ]
@@ -80,6 +87,8 @@ class Predict(Counting):
         (scene,) = result["results"]
         outputs = super().results(scene, call)
         call.feedback.pushInfo(scene["model_limits"] or "")
+        if scene["scores"]:
+            outputs["SCORES_RASTER"] = scene["scores"]
         return {"OUTPUT": str(Path(scene["class_map"]).parent), "REPORT": scene["report"], **outputs}
 
     def layers(self, result: dict[str, Any], call: Call) -> list[ResultLayer]:
@@ -114,6 +123,18 @@ class Predict(Counting):
         return gsd
 
 
+def _after_layers(call: Call) -> list[Any]:
+    return [call.value("RasterLayer", "INPUT"), *call.value("LayerList", "MOSAIC")]
+
+
+def _assigned_crs(call: Call) -> Any:
+    """The CRS that the imagery was given in QGIS only, if all of it is in that one. Else None."""
+    layers = _after_layers(call)
+    crs = layers[0].crs()
+    is_shared = crs.isValid() and all(layer.crs() == crs for layer in layers)
+    return crs if is_shared and any(crs_set_in_qgis(layer) is not None for layer in layers) else None
+
+
 def _area(call: Call, crs: Any) -> Any:
     """What to fetch of a web layer: the extent that was asked for, or else that of the imagery's files."""
     if call.has("EXTENT"):
@@ -125,7 +146,7 @@ def _area(call: Call, crs: Any) -> Any:
         for feature in polygons.getFeatures():  # a source's own extent ignores the selection
             area.combineExtentWith(feature.geometry().boundingBox())
         return transform(polygons.sourceCrs(), crs).transformBoundingBox(area)
-    after = [call.value("RasterLayer", "INPUT"), *call.value("LayerList", "MOSAIC")]
+    after = _after_layers(call)
     if any(map(web.is_web, after)):
         raise core.QgsProcessingException("A web layer needs an area to fetch. Fill in 'Only this extent'.")
     return core.QgsProcessingUtils.combineLayerExtents(after, crs, call.context)

@@ -119,6 +119,7 @@ class Learning(Algorithm):
             Polygons("LABELS", "Labels as polygons or points", or_points=True),
             Field("CLASS_FIELD", "Field that holds the class", layer="LABELS"),
             Polygons("AREA", "Areas that are labelled completely"),
+            Polygons("FOOTPRINTS", "Building footprints that label points grade", advanced=True),
             Raster("LABEL_RASTER", "Labels as a raster", option="labels", advanced=True),
         ]
 

@@ -72,7 +72,10 @@ class Page:
         return self._place(label, box)
 
     def table(self, left: float, top: float, widths: list[float], rows: list[list[Any]]) -> float:
-        """A cell is text or a QgsProperty. The first row has the headings. Returns the table's bottom."""
+        """A cell is text or a QgsProperty. The first row has the headings. A width of 0 fits the text.
+
+        Returns the table's bottom.
+        """
         table = core.QgsLayoutItemManualTable.create(self._layout)
         self._layout.addMultiFrame(table)
         table.setTableContents(
@@ -82,7 +85,7 @@ class Page:
             ]
         )
         table.setCellMargin(_CELL_MARGIN)
-        table.setColumnWidths([width - 2 * _CELL_MARGIN for width in widths])
+        table.setColumnWidths([max(0, width - 2 * _CELL_MARGIN) for width in widths])
         table.setRowHeights([_ROW - 2 * _CELL_MARGIN - _GRID_LINE] * len(rows))
         table.setVerticalGrid(False)
         table.setGridStrokeWidth(_GRID_LINE)

@@ -8,7 +8,7 @@ from typing import Any
 from qgis import core
 from qgis.PyQt.QtGui import QColor, QPainter
 
-from ..records import open_imagery
+from ..records import open_after, open_imagery
 from .sheets import Density, Sheets
 
 _DENSITY_COLOURS = ("#fed976", "#fd8d3c", "#e31a1c", "#800026")
@@ -21,13 +21,14 @@ class MapLayers:
     """Each list has the layers of one kind of map, the top one first."""
 
     def __init__(self, sheets: Sheets) -> None:
-        self.after = open_imagery(sheets.facts["imagery"])
+        self.after = open_after(sheets.facts)
         self.before = open_imagery(sheets.facts["before"])
         self.pages = sheets.open("pages", "Pages of the atlas")
         buildings, hatching = sheets.record.open("buildings"), _not_analysed(sheets)
         findings = [buildings] if buildings.isValid() else [_classes(sheets)]
         if sheets.density:
             findings.append(_density(sheets, sheets.density, buildings))
+        self.findings = findings
         self.close_up = [*findings, hatching, *self.after]
         self.world = [_place(sheets), *_world()]
         self.overview, self.zone, self.survey = self.close_up, [], []
@@ -37,8 +38,8 @@ class MapLayers:
             # Two scales of colour would hide each other.
             shading = [] if sheets.density else [_shading(sheets)]
             ground = _filled(sheets.open("analysed", "Analysed"), color="#969696", outline_color="#969696")
-            self.overview = [*findings, *shading, named, hatching, *self.after]
-            self.zone = [current, *findings, borders, hatching, *self.after]
+            self.overview = [named, *findings, *shading, hatching, *self.after]
+            self.zone = [current, borders, *findings, hatching, *self.after]
             self.survey = [current, borders, ground]
 
     def all(self) -> list[Any]:
@@ -85,12 +86,13 @@ def _not_analysed(sheets: Sheets) -> Any:
     symbol.appendSymbolLayer(lines)
     layer = sheets.open("analysed", "Not analysed")
     layer.setRenderer(core.QgsInvertedPolygonRenderer(core.QgsSingleSymbolRenderer(symbol)))
-    # Where they can, the zones' names keep off the findings.
+    # The zones' names keep off the findings, if that leaves them room.
+    analysed = sum(ground.geometry().area() for ground in layer.getFeatures())
     obstacle = core.QgsPalLayerSettings()
     obstacle.drawLabels = False
     obstacle.obstacleSettings().setType(core.QgsLabelObstacleSettings.ObstacleType.PolygonInterior)
     layer.setLabeling(core.QgsVectorLayerSimpleLabeling(obstacle))
-    layer.setLabelsEnabled(True)
+    layer.setLabelsEnabled(analysed < sheets.extent.area() / 2)
     return layer
 
 
@@ -126,7 +128,7 @@ def _shading(sheets: Sheets) -> Any:
 
 
 def _density(sheets: Sheets, density: Density, buildings: Any) -> Any:
-    layer = sheets.open("density", f"Damaged buildings per {density.cell_m:,} m square")
+    layer = sheets.open("density", f"Damaged per {density.cell_m:,} m square")
     most = layer.maximumValue(layer.fields().indexOf("damaged")) or 1
     edges = sorted({0, *(max(1, round(most / 2**halvings)) for halvings in range(len(_DENSITY_COLOURS)))})
     ranges = [
@@ -153,7 +155,7 @@ def _place(sheets: Sheets) -> Any:
         core.QgsMarkerSymbol.createSimple({"color": _MARK, "outline_color": "white", "size": "2.6"})
     )
     layer = sheets.open("analysed", "Place")
-    layer.setRenderer(core.QgsSingleSymbolRenderer(core.QgsFillSymbol([mark])))
+    _filled(layer).renderer().symbol().changeSymbolLayer(0, mark)
     return layer
 
 

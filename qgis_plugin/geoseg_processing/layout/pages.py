@@ -55,7 +55,7 @@ def export_pdf(layout: Any, path: Path, feedback: Any) -> None:
     exporter = core.QgsLayoutExporter
     settings = exporter.PdfExportSettings()
     settings.dpi = _DPI
-    settings.textRenderFormat = core.QgsRenderContext.TextRenderFormat.TextFormatAlwaysText
+    settings.textRenderFormat = core.Qgis.TextRenderFormat.AlwaysText
     with TemporaryDirectory(dir=path.parent) as scratch:
         draft = Path(scratch, path.name)
         if layout.atlas().enabled():
@@ -157,9 +157,10 @@ class _Pages:
         top: float = 61
         if any(self._facts["counts"].values()):
             headings = texts.grade_headings(self._facts)
-            widths = [27, 16, 39] if self._facts["estimates"] else [60, 22]
+            widths = [0, 16, 44] if self._facts["estimates"] else [60, 22]
             top = page.table(205, top, widths, [headings, *counts]) + 4
         in_legend = [layer for layer in main.layers() if layer not in self._layers.after]
+        in_legend.sort(key=lambda layer: layer not in self._layers.findings)
         page.legend(Box(205, top, 82, 40), main, in_legend)
 
     def _add_zone_table(self, page: Page, top: float) -> float:
@@ -167,7 +168,7 @@ class _Pages:
         page.label("Zones with imagery, worst first", Box(10, top, 160, 6), 11, bold=True)
         listed, bottom = self._sheets.zones[:_ZONES_LISTED], top + 6
         if listed:
-            widths = [60, 17, 17, 18, 13, 37] if self._facts["estimates"] else [82, 20, 20, 20, 20]
+            widths = [55, 16, 17, 17, 13, 44] if self._facts["estimates"] else [82, 20, 20, 20, 20]
             bottom = page.table(10, bottom, widths, texts.zone_table(listed, self._facts))
         notes = texts.zone_notes(len(listed), len(self._sheets.zones), self._facts)
         page.label(notes, Box(10, bottom + 2, 160, 9))

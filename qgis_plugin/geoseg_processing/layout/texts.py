@@ -25,11 +25,14 @@ def counts_damage(facts: Facts) -> bool:
 
 
 def worst_first(zones: dict[str, Facts]) -> list[str]:
-    def damaged(name: str) -> float:
-        estimate = _estimates(zones[name]).get("damaged")
-        return float(estimate["total"] if estimate else zones[name]["damaged"] or 0)
+    """In the order of the report's own table."""
 
-    return sorted(zones, key=lambda name: (-damaged(name), name))
+    def harm(name: str) -> tuple[float, float]:
+        zone = zones[name]
+        estimate = _estimates(zone).get("damaged")
+        return estimate["total"] if estimate else zone["damaged"] or 0, zone["damaged_share"] or 0
+
+    return sorted(sorted(zones), key=harm, reverse=True)
 
 
 def title(facts: Facts, name: str) -> str:
@@ -167,6 +170,8 @@ def method(facts: Facts) -> str:
             else "graded the given footprints"
         )
     sentences = [f"{maker} {work}.", facts["model_limits"]]
+    if facts["regrading"] and facts["regrading"]["applied"]:
+        sentences.append("The buildings that nobody reviewed were graded again by what the reviews showed.")
     if _estimates(facts):
         sentences.append(
             "The estimates correct the model's grades by a person's reviews of a random sample. Their "

@@ -9,7 +9,7 @@ from qgis.PyQt.QtCore import Qt
 from qgis.PyQt.QtGui import QColor
 from qgis.PyQt.QtWidgets import QGridLayout, QHBoxLayout, QLabel, QVBoxLayout, QWidget
 
-from ..records import metric_crs, open_imagery, transform
+from ..records import metric_crs, open_after, open_imagery, transform
 from .queue import Building
 
 # A view is this many times as wide as its building, and shows at least this much ground.
@@ -20,14 +20,13 @@ _OUTLINE_COLOUR = "#00ffff"  # no grade's
 class View(QWidget):
     """The imagery that was mapped, unless another layer of the project is chosen."""
 
-    def __init__(self, caption: str, locations: list[str], crs: Any) -> None:
+    def __init__(self, caption: str, mapped: list[Any], crs: Any) -> None:
         super().__init__()
         self._caption, self._label = caption, QLabel()
         self._label.setTextFormat(Qt.TextFormat.PlainText)
         self._label.setWordWrap(True)
         self._mapped = [
-            (layer, transform(layer.crs(), crs).transformBoundingBox(layer.extent()))
-            for layer in open_imagery(locations)
+            (layer, transform(layer.crs(), crs).transformBoundingBox(layer.extent())) for layer in mapped
         ]
         self.chooser = gui.QgsMapLayerComboBox()
         self.chooser.setFilters(core.QgsMapLayerProxyModel.Filter.RasterLayer)
@@ -76,8 +75,8 @@ class Views(QWidget):
         super().__init__()
         crs = metric_crs(buildings)
         self._to_metres = transform(buildings.crs(), crs)
-        self.before = View(_dated("Before", info["before_date"]), info["before"], crs)
-        self.after = View(_dated("After", info["date"]), info["imagery"], crs)
+        self.before = View(_dated("Before", info["before_date"]), open_imagery(info["before"]), crs)
+        self.after = View(_dated("After", info["date"]), open_after(info), crs)
         pair, choosers = QHBoxLayout(), QGridLayout()
         for column, (name, view) in enumerate({"Before": self.before, "After": self.after}.items()):
             pair.addWidget(view, 1)
