@@ -71,7 +71,7 @@ class Page:
         label.setHAlign(_alignment(right))
         return self._place(label, box)
 
-    def table(self, left: float, top: float, widths: list[float], rows: list[list[Any]]) -> float:
+    def table(self, left: float, top: float, widths: list[int], rows: list[list[Any]]) -> float:
         """A cell is text or a QgsProperty. The first row has the headings. A width of 0 fits the text.
 
         Returns the table's bottom.
