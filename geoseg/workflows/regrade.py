@@ -1,25 +1,25 @@
 """`regrade`: learn from a record's reviews, grade its other buildings again, and report."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from geoseg import defaults
+from geoseg.buildings.description import Link
 from geoseg.buildings.record import Record
-from geoseg.errors import InputError
+from geoseg.errors import InputError, as_path
 from geoseg.models.loading import load_model
 from geoseg.models.model import Model
 from geoseg.rasters.grid import Grid
-from geoseg.rasters.imagery import Imagery, open_image
+from geoseg.rasters.imagery import Imagery, ImageryOptions
 from geoseg.rasters.mosaic import Mosaic
 from geoseg.rasters.resample import grid_at
 from geoseg.rasters.sources import PathLike, RasterLike, RasterSource, gdal_session, raster_sources
 from geoseg.review.learning import Lessons
 from geoseg.review.regrading import Regrading, has_features, regrade_record, store_features
-from geoseg.workflows.mapping import reopen_imagery
+from geoseg.workflows.mapping import reopen_before, reopen_imagery
 from geoseg.workflows.progress import ProgressCallback, reporter
 from geoseg.workflows.report import Report, report
 
@@ -49,22 +49,23 @@ def regrade(
     at every building, and the record keeps what it saw. Giving `imagery` or a `model` makes it look again.
     """
     sources = [] if imagery is None else raster_sources(imagery, "--imagery")
-    if not sources and (gsd or bands):
+    reading = {name: value for name, value in {"gsd": gsd, "bands": bands}.items() if value is not None}
+    if reading and not sources:
         raise InputError("--gsd and --bands describe --imagery, so give that too")
     with gdal_session():
-        opened = Record.open(Path(record))
+        opened = Record.open(as_path(record, "the record"))
         if not opened.scheme.grades:
             raise InputError(f"{record}: its classes have no buildings, so there is nothing to grade")
         must_look = sources or model or not has_features(opened)
         if must_look and Lessons.of(opened.scheme, opened.buildings()).allow_a_trial:
             encoder = _encoder(opened, model)
-            dates, grid = (
-                _open(sources, encoder.model, bands, gsd) if sources else _reopen(opened, encoder.model)
-            )
+            if sources:
+                dates, grid = _open(sources, encoder.model, opened.description.options | reading)
+            else:
+                dates, grid = _reopen(opened, encoder.model), opened.grid
             if dates:
-                store_features(
-                    opened, encoder, dates, grid, partial(reporter(progress), "Looking at buildings")
-                )
+                show = partial(reporter(progress), "Looking at buildings")
+                store_features(opened, encoder, dates, grid, show)
         regrading = regrade_record(opened)
     return Regraded(**vars(report(record)), regrading=regrading)
 
@@ -87,28 +88,31 @@ def _encoder(record: Record, wanted: PathLike | None) -> "Encoder":
 
 
 def _open(
-    sources: Sequence[RasterSource], model: Model, bands: Sequence[int] | None, gsd: float | None
+    sources: Sequence[RasterSource], model: Model, options: Mapping[str, Any]
 ) -> tuple[list[Imagery], Grid]:
-    images = [open_image(source, model.bands, bands, gsd) for source in sources]
+    reading = ImageryOptions.among({**options, "model_bands": model.bands})
+    images = [reading.open_after(source) for source in sources]
     after = Mosaic.of(images) if images[1:] else images[0]
     return [after], grid_at(after.grid, model.gsd, str(after.source))
 
 
-def _reopen(record: Record, model: Model) -> tuple[list[Imagery], Grid]:
-    """The record's own imagery, after first. There is none if it is gone."""
-    after = reopen_imagery(record)
+def _reopen(record: Record, model: Model) -> list[Imagery]:
+    """What is left of the record's own imagery, after first."""
+    after, description = reopen_imagery(record), record.description
     if after is None:
-        names = ", ".join(link.name for link in record.description.imagery[:3])
-        logger.warning(
-            "%s, so regrade cannot look at the buildings. Give the imagery with --imagery.",
-            f"The imagery ({names}) is gone or has changed"
-            if names
-            else "The record does not name its imagery",
-        )
-        return [], record.grid
+        cause = _gone(description.imagery) if description.imagery else "The record does not name its imagery"
+        logger.warning("%s, so regrade cannot look at the buildings. Give the imagery with --imagery.", cause)
+        return []
     if after.channels != len(model.bands):
         raise InputError(
             f"{record.path}: was mapped from {after.channels} bands, and the model '{model.name}' takes "
             f"{len(model.bands)}. Give the model that mapped it with --model."
         )
-    return [after], record.grid
+    before = reopen_before(record, after)
+    if description.before and before is None:
+        logger.warning("%s, so regrade looks at the after image alone.", _gone(description.before))
+    return [after, before] if before else [after]
+
+
+def _gone(links: Sequence[Link]) -> str:
+    return f"The imagery ({links[0].name}{' and others' if links[1:] else ''}) is gone or has changed"

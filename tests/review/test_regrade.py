@@ -32,9 +32,14 @@ def mapped(tmp_path_factory, colour_model):
         ]
     model = shutil.copy(colour_model, folder)
     result = geoseg.predict(write_raster(folder / "village.tif", pixels), folder / "out", model=model)
-    centres = np.concatenate([*Record.open(result.buildings).outlines()])
-    houses = [int(shape.centroid.y // 30) * 14 + int(shape.centroid.x // 30) for shape in centres]
-    return folder, np.where(is_scorched[houses], "destroyed", "no-damage")
+    return folder, grades_by_row(result.buildings, is_scorched)
+
+
+def grades_by_row(record, is_destroyed):
+    """From a flag for each of the HOUSES."""
+    outlines = np.concatenate([*Record.open(record).outlines()])
+    houses = [int(shape.centroid.y // 30) * 14 + int(shape.centroid.x // 30) for shape in outlines]
+    return np.where(is_destroyed[houses], "destroyed", "no-damage")
 
 
 @pytest.fixture
@@ -165,3 +170,18 @@ def test_a_record_of_the_first_format_is_upgraded_and_then_learns(shared):
     assert result.regrading.used_imagery
     assert result.counts["major-damage"] > 0.8 * sum(result.counts.values())
     assert [name for name, _ in pyogrio.list_layers(record) if "features" in name] == []
+
+
+def test_damage_that_only_the_before_image_shows_is_learned(colour_model):
+    """After the event, all roofs look alike. The damaged ones were brighter before."""
+    after = painted(np.zeros((450, 420), np.uint8))
+    before, is_damaged = after.copy(), np.random.default_rng(0).random(len(HOUSES)) < 1 / 3
+    for (left, top, right, bottom), damaged in zip(HOUSES, is_damaged, strict=True):
+        after[0, top:bottom, left:right] = 200
+        before[0, top:bottom, left:right] = 240 if damaged else 200
+    images = write_raster("town/village.tif", after), write_raster("town/before.tif", before)
+    geoseg.predict(images[0], RECORD.parent, model=colour_model, before=images[1])
+    truth = grades_by_row(RECORD, is_damaged)
+    review(truth, "review_order <= 60")
+    geoseg.regrade(RECORD)
+    assert (read_buildings(RECORD).damage == truth).mean() > 0.97
