@@ -15,9 +15,10 @@ APPLICATION.initQgis()
 sys.path.insert(0, str(FOLDER / "profile/python/plugins"))
 
 import processing  # noqa: E402
+from processing.core.Processing import Processing  # noqa: E402
+
 from geoseg_processing import records, web  # noqa: E402
 from geoseg_processing.review.panel import Panel  # noqa: E402
-from processing.core.Processing import Processing  # noqa: E402
 
 Processing.initialize()
 assert utils.loadPlugin("geoseg_processing") and utils.startProcessingPlugin("geoseg_processing")

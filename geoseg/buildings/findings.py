@@ -18,7 +18,7 @@ from geoseg import defaults
 from geoseg.arrays import Array, Box
 from geoseg.buildings.detection.joining import PieceJoiner
 from geoseg.buildings.detection.outlines import Outliner
-from geoseg.buildings.detection.pieces import SCORE_UNIT, Piece, find_pieces
+from geoseg.buildings.detection.pieces import SCORE_UNIT, Piece, find_pieces, pixel_table
 from geoseg.buildings.detection.splitting import Splitter
 from geoseg.buildings.footprints.scores import Cells, ScoreRaster
 from geoseg.buildings.grading import Evidence, best_grades
@@ -76,10 +76,12 @@ class Findings:
         if self.pieces:
             outlines, sums, waiting = zip(*self.pieces, strict=True)
             _, points, (rings, polygons) = shapely.to_ragged_array(outlines)
-            pixels = [np.empty((2 + len(sums[0]), 0), np.int32) if own is None else own for own in waiting]
             arrays |= {"points": points.astype(np.int32), "rings": rings, "polygons": polygons}
-            arrays |= {"sums": np.array(sums), "pixels": np.hstack(pixels)}
-            arrays["pixel ends"] = np.cumsum([0, *(own.shape[1] for own in pixels)])
+            arrays["sums"] = np.array(sums)
+            no_pixels = pixel_table(np.empty(0), arrays["sums"][:0])
+            pixels = np.concatenate([no_pixels, *(own for own in waiting if own is not None)])
+            arrays |= {"positions": pixels["position"], "measures": pixels["measures"]}
+            arrays["pixel ends"] = np.cumsum([0, *(0 if own is None else len(own) for own in waiting)])
         return arrays
 
     @classmethod
@@ -92,8 +94,8 @@ class Findings:
             arrays["points"].astype(float),
             (arrays["rings"], arrays["polygons"]),
         )
-        ends = pairwise(arrays["pixel ends"])
-        waiting = (arrays["pixels"][:, start:stop] if stop > start else None for start, stop in ends)
+        pixels, ends = pixel_table(arrays["positions"], arrays["measures"]), pairwise(arrays["pixel ends"])
+        waiting = (pixels[start:stop] if stop > start else None for start, stop in ends)
         return cls(list(map(Piece, outlines, arrays["sums"], waiting)), cells)
 
 

@@ -82,5 +82,9 @@ def _merged(pieces: Sequence[Piece]) -> Piece:
         return pieces[0]
     outline = shapely.union_all([piece.outline for piece in pieces])
     pixels = [piece.pixels for piece in pieces if piece.pixels is not None]
-    kept = np.hstack(pixels) if len(pixels) == len(pieces) and can_be_split(shapely.bounds(outline)) else None
+    kept = (
+        np.concatenate(pixels)
+        if len(pixels) == len(pieces) and can_be_split(shapely.bounds(outline))
+        else None
+    )
     return Piece(outline, np.sum([piece.sums for piece in pieces], axis=0), kept)

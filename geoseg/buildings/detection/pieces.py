@@ -13,19 +13,25 @@ from geoseg.buildings.detection.tracing import trace
 from geoseg.connectivity import WIDE, patches, runs_of
 
 # Measures are summed as whole numbers, so a building's total is the same however blocks cut it.
-SCORE_UNIT = 2**16
+SCORE_UNIT = 2**15
 
 
 class Piece(NamedTuple):
     """Edge-connected building pixels: their outline in grid pixels, and the sum of each measure.
 
-    A piece that the block's border cuts cannot be split yet, so it keeps its `pixels`: a column each,
-    of its row, its column and its measures.
+    A piece that the block's border cuts cannot be split yet, so it keeps its `pixels`.
     """
 
     outline: shapely.Polygon
     sums: Array
     pixels: Array | None = None
+
+
+def pixel_table(positions: Array, measures: Array) -> Array:
+    """A row for each pixel, with its `position` and its `measures` (pixels, n) in SCORE_UNITs."""
+    pixels = np.empty(len(positions), [("position", np.int64), ("measures", np.uint16, measures.shape[1:])])
+    pixels["position"], pixels["measures"] = positions, measures
+    return pixels
 
 
 def find_pieces(
@@ -41,9 +47,9 @@ def find_pieces(
     if not is_building.any():
         return []
     rows, columns = np.divmod(np.flatnonzero(is_building), is_building.shape[1])
-    values = [row * np.float32(SCORE_UNIT) for row in measures(rows, columns)]
-    pixels = np.stack([rows + box.top, columns + box.left, *values], dtype=np.int32, casting="unsafe")
-    return _pieces(pixels, splitter, box)
+    values = np.stack(measures(rows, columns), dtype=np.float32, casting="unsafe")
+    values *= SCORE_UNIT
+    return _pieces(pixel_table((rows + box.top) * WIDE + columns + box.left, values.T), splitter, box)
 
 
 def split_joined(pieces: Sequence[Piece], splitter: Splitter | None) -> list[Piece]:
@@ -51,8 +57,8 @@ def split_joined(pieces: Sequence[Piece], splitter: Splitter | None) -> list[Pie
     kept = [piece.pixels for piece in pieces if piece.pixels is not None]
     parts = []
     if kept:
-        pixels = np.hstack(kept)
-        parts = _pieces(pixels[:, np.argsort(_positions(pixels), kind="stable")], splitter, None)
+        pixels = np.concatenate(kept)
+        parts = _pieces(pixels.take(np.argsort(pixels["position"], kind="stable")), splitter, None)
     return [piece for piece in pieces if piece.pixels is None] + parts
 
 
@@ -65,13 +71,9 @@ def reaches_border(bounds: Array, block: Box) -> Array:
     return np.asarray((bounds == (block.left, block.top, block.right, block.bottom)).any(axis=1))
 
 
-def _positions(pixels: Array) -> Array:
-    return np.asarray(pixels[0].astype(np.int64) * WIDE + pixels[1])
-
-
 def _pieces(pixels: Array, splitter: Splitter | None, block: Box | None) -> list[Piece]:
     """`pixels` are in reading order. Those that reach the border of `block` are cut."""
-    positions = _positions(pixels)
+    positions = pixels["position"].copy()
     owners = patches(positions)
     waits = np.zeros(len(positions), bool)
     if splitter:
@@ -83,12 +85,12 @@ def _pieces(pixels: Array, splitter: Splitter | None, block: Box | None) -> list
         owners = splitter.split(positions, owners, small & ~cut)
     firsts, lengths = runs_of(positions, owners)
     outlines = trace(positions[firsts], lengths, owners[firsts])
-    run_sums = np.add.reduceat(pixels[2:], firsts, axis=1, dtype=np.int64)
+    run_sums = np.add.reduceat(pixels["measures"], firsts, dtype=np.int64).T
     sums = np.column_stack([np.bincount(owners[firsts], row) for row in run_sums])
     waiting = np.flatnonzero(waits)
     waiting = waiting[np.argsort(owners[waiting], kind="stable")]
     edges = np.searchsorted(owners[waiting], np.arange(len(outlines) + 1)).tolist()
-    kept = [pixels[:, waiting[start:stop]] if stop > start else None for start, stop in pairwise(edges)]
+    kept = [pixels.take(waiting[start:stop]) if stop > start else None for start, stop in pairwise(edges)]
     return list(map(Piece, outlines, sums, kept))
 
 
