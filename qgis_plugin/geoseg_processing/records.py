@@ -72,12 +72,19 @@ def file_of(layer: Any) -> Path | None:
     return Path(parts["path"]).resolve()
 
 
+def to_degrees(crs: Any) -> Any:
+    return transform(crs, core.QgsCoordinateReferenceSystem(WGS84))
+
+
+def is_on_earth(crs: Any) -> bool:
+    return bool(to_degrees(crs).isValid())
+
+
 def metric_crs(layer: Any) -> Any:
     """The UTM zone of the layer's middle, or its own CRS if that does not place it on the Earth."""
-    to_degrees = transform(layer.crs(), core.QgsCoordinateReferenceSystem(WGS84))
-    if not to_degrees.isValid() or layer.extent().isEmpty():
+    if not is_on_earth(layer.crs()) or layer.extent().isEmpty():
         return layer.crs()
-    middle = to_degrees.transform(layer.extent().center())
+    middle = to_degrees(layer.crs()).transform(layer.extent().center())
     zone = int((middle.x() + 180) // 6) % 60 + 1
     return core.QgsCoordinateReferenceSystem(f"EPSG:{(32600 if middle.y() >= 0 else 32700) + zone}")
 

@@ -33,6 +33,10 @@ class Interface:
         self.window, self.active = QMainWindow(), None
         self.toolbar = self.window.addToolBar("Plugins")
         self.addToolBarIcon, self.addDockWidget = self.toolbar.addAction, self.window.addDockWidget
+        self.removeToolBarIcon, self.removeDockWidget = (
+            self.toolbar.removeAction,
+            self.window.removeDockWidget,
+        )
 
     def mainWindow(self):
         return self.window
@@ -42,6 +46,8 @@ class Interface:
 
     def addPluginToMenu(self, _name, _action):
         pass
+
+    removePluginMenu = addPluginToMenu
 
 
 Processing.initialize()
@@ -211,6 +217,14 @@ def click(button):
 
 def close_panel():
     utils.plugins["geoseg_processing"].dock.close()
+
+
+def reload_plugin():
+    """Returns the toolbar's buttons, with the plugin unloaded and then loaded."""
+    assert utils.unloadPlugin("geoseg_processing")
+    without = [action.text() for action in INTERFACE.toolbar.actions()]
+    assert utils.loadPlugin("geoseg_processing") and utils.startPlugin("geoseg_processing")
+    return without, [action.text() for action in INTERFACE.toolbar.actions()]
 
 
 def column(field):

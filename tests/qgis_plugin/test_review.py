@@ -94,6 +94,16 @@ def test_the_panel_says_when_an_answer_was_not_saved(qgis, record):
     qgis("close_panel")
 
 
+def test_a_photo_can_be_reviewed_but_has_no_map_to_print(qgis, colour_model):
+    photo = write_raster("photo.png", painted(village()), crs=None)
+    record = geoseg.predict(photo, model=colour_model, gsd=0.5).buildings.absolute()
+    paint = PAINTS[XBD.names.index(queue_of(record).model_damage[1])]
+    assert qgis("open_panel", f"{record}|layername=buildings")["middles"] == [pytest.approx(paint, abs=3)]
+    assert qgis("reload_plugin") == [[], ["Review buildings"]]
+    error = qgis("run", "geoseg:layout", {"INPUT": record, "OUTPUT": "TEMPORARY_OUTPUT"})["error"]
+    assert "is not georeferenced" in error
+
+
 def test_the_panel_opens_a_result_of_the_first_format(qgis, shared):
     record = Path("town_damage.gpkg").absolute()
     record.write_bytes((shared / "released/f957b09" / record.name).read_bytes())

@@ -24,12 +24,13 @@ class MapLayers:
         self.after = open_after(sheets.facts)
         self.before = open_imagery(sheets.facts["before"])
         self.pages = sheets.open("pages", "Pages of the atlas")
-        buildings, hatching = sheets.record.open("buildings"), _not_analysed(sheets)
+        buildings = sheets.record.open("buildings")
+        backdrop = [_not_analysed(sheets), *self.after] if sheets.facts["class_map"] else self.after
         findings = [buildings] if buildings.isValid() else [_classes(sheets)]
         if sheets.density:
             findings.append(_density(sheets, sheets.density, buildings))
         self.findings = findings
-        self.close_up = [*findings, hatching, *self.after]
+        self.close_up = [*findings, *backdrop]
         self.world = [_place(sheets), *_world()]
         self.overview, self.zone, self.survey = self.close_up, [], []
         if sheets.zones:
@@ -38,8 +39,8 @@ class MapLayers:
             # Two scales of colour would hide each other.
             shading = [] if sheets.density else [_shading(sheets)]
             ground = _filled(sheets.open("analysed", "Analysed"), color="#969696", outline_color="#969696")
-            self.overview = [named, *findings, *shading, hatching, *self.after]
-            self.zone = [current, borders, *findings, hatching, *self.after]
+            self.overview = [named, *findings, *shading, *backdrop]
+            self.zone = [current, borders, *findings, *backdrop]
             self.survey = [current, borders, ground]
 
     def all(self) -> list[Any]:

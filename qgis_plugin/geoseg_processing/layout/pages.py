@@ -80,7 +80,6 @@ class _Pages:
         self._layout, self._sheets, self._layers, self._title = layout, sheets, layers, title
         self._facts = sheets.facts
         self._extent = sheets.extent.scaled(1 + _MARGIN)
-        self._is_placed = transform(sheets.crs, core.QgsCoordinateReferenceSystem(WGS84)).isValid()
 
     def add_overview(self) -> None:
         page = self._page(literal(self._title), texts.dates(self._facts), len(self._title))
@@ -91,12 +90,11 @@ class _Pages:
         )
         self._add_key(page, main, texts.grade_table(self._facts))
         self._layout.setReferenceMap(main)
-        if self._is_placed:
-            page.scale_bar(_SCALE_BAR, main, in_km=main.extent().width() > 8000)
-            around = core.QgsRectangle.fromCenterAndSize(
-                self._extent.center(), _LOCATOR_SIDE_M, _LOCATOR_SIDE_M / 3
-            )
-            paint_sea(page.map("Locator", _LOCATOR, self._layers.world, self._sheets.crs, around))
+        page.scale_bar(_SCALE_BAR, main, in_km=main.extent().width() > 8000)
+        around = core.QgsRectangle.fromCenterAndSize(
+            self._extent.center(), _LOCATOR_SIDE_M, _LOCATOR_SIDE_M / 3
+        )
+        paint_sea(page.map("Locator", _LOCATOR, self._layers.world, self._sheets.crs, around))
 
     def add_details(self) -> None:
         page = self._page(literal(self._title), "Details and method", len(self._title))
@@ -130,8 +128,7 @@ class _Pages:
         main.setAtlasDriven(True)
         main.setAtlasScalingMode(core.QgsLayoutItemMap.AtlasScalingMode.Auto)
         main.setAtlasMargin(_MARGIN)
-        if self._is_placed:
-            page.scale_bar(_SCALE_BAR, main, in_km=False)
+        page.scale_bar(_SCALE_BAR, main, in_km=False)
         locator = page.map("Zone locator", _LOCATOR, self._layers.survey, self._sheets.crs, self._extent)
         add_frame(locator, main)
 
@@ -139,15 +136,14 @@ class _Pages:
         page = Page(self._layout)
         page.label(heading, Box(10, 8, 277, 10), max(8, min(18, 1100 / heading_length)), bold=True)
         page.label(literal(subheading), Box(10, 18, 277, 8), 8.5)
-        grid = self._sheets.crs.description() if self._is_placed else ""
+        grid = self._sheets.crs.description()
         page.label(literal(texts.credit(self._facts, grid)), Box(95, 197, 192, 8), 6.5, right=True)
         return page
 
     def _add_map(self, page: Page, name: str, layers: list[Any], headline: str, note: str) -> Any:
         main = page.map(name, _MAP, layers, self._sheets.crs, self._extent)
-        if self._is_placed:
-            add_grid(main)
-            page.label("↑ North", Box(78, 197, 16, 5))
+        add_grid(main)
+        page.label("↑ North", Box(78, 197, 16, 5))
         page.label(headline, Box(205, 27, 82, 12), 12, bold=True)
         page.label(note, Box(205, 39, 82, 21), 7.5)
         return main
@@ -177,7 +173,7 @@ class _Pages:
     def _add_clusters(self, page: Page) -> None:
         """Two pictures to a row: one cluster before and after, or two clusters after."""
         clusters, layers = self._facts["clusters"], self._layers
-        if not clusters or not self._is_placed or not layers.after:
+        if not clusters or not layers.after:
             return
         views = {"before": layers.before} if layers.before else {}
         views["after"] = layers.close_up

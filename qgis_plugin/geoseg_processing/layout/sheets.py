@@ -12,7 +12,7 @@ from typing import Any
 
 from qgis import core
 
-from ..records import Record, metric_crs, transform
+from ..records import Record, is_on_earth, metric_crs, transform
 from . import texts
 
 _CLASS_MAP_SIDE = 4096
@@ -68,6 +68,10 @@ class Sheets:
         if ground.extent().isEmpty():
             raise core.QgsProcessingException(
                 f"{record.path.name} has no buildings and no class map to draw."
+            )
+        if not is_on_earth(ground.crs()):
+            raise core.QgsProcessingException(
+                f"{record.path.name} is not georeferenced, so it has no map to print. Use its report."
             )
         crs = metric_crs(ground)
         whole = _moved(core.QgsGeometry.fromRect(ground.extent()), ground.crs(), crs)

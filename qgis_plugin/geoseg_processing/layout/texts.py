@@ -47,8 +47,8 @@ def dates(facts: Facts) -> str:
 
 
 def credit(facts: Facts, grid: str) -> str:
-    parts = [f"Imagery: {facts['credit']}." if facts["credit"] else "", grid and f"Grid: {grid}, in metres."]
-    return " ".join(filter(None, [*parts, "Made with geoseg from imagery, and not checked in the field."]))
+    owner = f"Imagery: {facts['credit']}. " if facts["credit"] else ""
+    return f"{owner}Grid: {grid}, in metres. Made with geoseg from imagery, and not checked in the field."
 
 
 def of_all(facts: Facts) -> Summary:
@@ -169,6 +169,8 @@ def method(facts: Facts) -> str:
             if facts["unmatched"] is None
             else "graded the given footprints"
         )
+    if facts["before"]:
+        work += ", with imagery from before and after the event"
     sentences = [f"{maker} {work}.", facts["model_limits"]]
     if facts["regrading"] and facts["regrading"]["applied"]:
         sentences.append("The buildings that nobody reviewed were graded again by what the reviews showed.")

@@ -6,7 +6,7 @@ from typing import Any
 
 from qgis import core, gui
 from qgis.PyQt.QtCore import Qt
-from qgis.PyQt.QtGui import QColor
+from qgis.PyQt.QtGui import QColor, QTransform
 from qgis.PyQt.QtWidgets import QGridLayout, QHBoxLayout, QLabel, QVBoxLayout, QWidget
 
 from ..records import metric_crs, open_after, open_imagery, transform
@@ -76,7 +76,10 @@ class Views(QWidget):
         crs = metric_crs(buildings)
         self._to_metres = transform(buildings.crs(), crs)
         self.before = View(_dated("Before", info["before_date"]), open_imagery(info["before"]), crs)
-        self.after = View(_dated("After", info["date"]), open_after(info), crs)
+        imagery = open_after(info)
+        self.after = View(_dated("After", info["date"]), imagery, crs)
+        # With no georeferencing, outlines count the rows upwards from 0, and QGIS draws them downwards.
+        self._is_mirrored = not info["crs"] and any(layer.extent().yMaximum() == 0 for layer in imagery)
         pair, choosers = QHBoxLayout(), QGridLayout()
         for column, (name, view) in enumerate({"Before": self.before, "After": self.after}.items()):
             pair.addWidget(view, 1)
@@ -96,6 +99,8 @@ class Views(QWidget):
     def show_building(self, building: Building) -> None:
         outline = core.QgsGeometry(building.outline)
         outline.transform(self._to_metres)
+        if self._is_mirrored:
+            outline.transform(QTransform.fromScale(1, -1))
         outline.translate(building.shift_east, building.shift_north)
         box = outline.boundingBox()
         side = max(_SURROUNDINGS * max(box.width(), box.height()), _LEAST_SIDE_M)
