@@ -13,6 +13,7 @@ import numpy as np
 from rasterio.enums import ColorInterp
 
 from geoseg.arrays import Array, Box
+from geoseg.connectivity import components, neighbours
 from geoseg.rasters.bands import is_tiled, sample_boxes
 from geoseg.rasters.grid import CellFlags
 from geoseg.rasters.sources import Dataset
@@ -43,8 +44,6 @@ class Collar:
 
     def covers(self, dataset: Dataset, bands: Sequence[int], box: Box) -> Array:
         """Over `box` of the raster or of an overview."""
-        from scipy import ndimage
-
         if self.filled.all_in(box, dataset.shape):
             return np.ones(box.shape, bool)
         margin = math.ceil(self.reach * self.reached.cell[1] * dataset.width / self.reached.shape[1])
@@ -54,10 +53,9 @@ class Collar:
             return np.zeros(box.shape, bool)
         seeds = self.reached.over(outer, dataset.shape)
         alike = _distance(dataset.read(bands, window=outer.ranges), self.colour) <= self.tolerance
-        parts, count = ndimage.label(alike & _grown(seeds, margin))
-        is_collar = np.zeros(count + 1, bool)
-        is_collar[parts[seeds & alike]] = True
-        covered = _grown(is_collar[parts], _MIXED_PIXELS) if self.tolerance else is_collar[parts]
+        covered = _joined_to(seeds, alike & _grown(seeds, margin), 1)
+        if self.tolerance:
+            covered = _grown(covered, _MIXED_PIXELS)
         return np.asarray(covered[box.within(outer)])
 
 
@@ -144,19 +142,16 @@ class _Scan:
         self._border: list[Array] = []
 
     def collar(self, least_edge_cells: float) -> Collar | None:
-        from scipy import ndimage
-
         self._flood()
         tolerance = self._tolerance()
         on_edge = self._rim <= tolerance / 2
-        parts, count = ndimage.label((self._whole == 0) | on_edge, np.ones((3, 3)))
-        is_collar = np.bincount(parts[on_edge], minlength=count + 1) >= max(1, least_edge_cells)
-        if not is_collar.any():
+        reached = _joined_to(on_edge, (self._whole == 0) | on_edge, max(1, least_edge_cells))
+        if not reached.any():
             return None
         cell, shape = (self._cell, self._cell), self._dataset.shape
-        filled = CellFlags(is_collar[parts] & (self._whole == 0), cell, shape)
+        filled = CellFlags(reached & (self._whole == 0), cell, shape)
         reach = 1 + (math.ceil(_FRINGE_PIXELS / self._cell) if tolerance else 1)
-        return Collar(self._colour, filled, CellFlags(is_collar[parts], cell, shape), tolerance, reach)
+        return Collar(self._colour, filled, CellFlags(reached, cell, shape), tolerance, reach)
 
     def _flood(self) -> None:
         rows = columns = max(1, _SCAN_SIDE // self._cell)
@@ -218,7 +213,26 @@ def _distance(values: Array, colour: Array) -> Array:
         return np.asarray(np.nan_to_num(np.abs(values.astype(np.float32) - colour).max(axis=0)))
 
 
-def _grown(flags: Array, pixels: int) -> Array:
-    from scipy import ndimage  # slow to import, and most imagery has no collar
+# These two stand in for scipy.ndimage, which takes longer to import than a tile takes to map.
+def _joined_to(seeds: Array, flags: Array, least: float) -> Array:
+    """The connected parts of `flags` that hold at `least` this many `seeds`."""
+    if not flags.any():
+        return flags
+    padded, counted = (np.pad(plane, ((0, 0), (0, 1))).ravel() for plane in (flags, seeds & flags))
+    edges = np.flatnonzero(np.diff(padded, prepend=False))
+    starts, stops = edges[::2], edges[1::2]
+    parts = components(len(starts), *neighbours(starts, stops, flags.shape[1] + 1))
+    is_kept = np.zeros(len(edges) + 1, bool)
+    is_kept[1::2] = (np.bincount(parts, np.add.reduceat(counted, starts, dtype=np.int32)) >= least)[parts]
+    return np.repeat(is_kept, np.diff(edges, prepend=0, append=len(padded))).reshape(len(flags), -1)[:, :-1]
 
-    return np.asarray(ndimage.maximum_filter(flags, 2 * pixels + 1))
+
+def _grown(flags: Array, pixels: int) -> Array:
+    grown = flags.copy()
+    for plane in grown, grown.T:
+        reach = 0
+        while step := min(reach + 1, pixels - reach):
+            plane[step:] |= plane[:-step]
+            plane[:-step] |= plane[step:]
+            reach += step
+    return grown
