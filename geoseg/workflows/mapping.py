@@ -16,8 +16,7 @@ from geoseg.buildings.findings import Finder
 from geoseg.buildings.record import Record
 from geoseg.errors import GeosegError
 from geoseg.inference.comparing import BORNE_SHIFT_M, check_comparable
-from geoseg.inference.dask_cluster import Cluster, Scheduler
-from geoseg.inference.dask_executor import DaskExecutor
+from geoseg.inference.dask_cluster import Cluster, DaskExecutor, Scheduler
 from geoseg.inference.job import Job, plan_windows
 from geoseg.inference.journal import resumable
 from geoseg.inference.local import Executor, LocalExecutor
