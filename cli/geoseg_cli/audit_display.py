@@ -41,7 +41,8 @@ def _echo_regions(audit: "geoseg.Audit") -> None:
     counts = ["damaged", "missed", "flagged wrongly"] if audit.overall.buildings else []
     rows = [["", *counts, "score on shared classes" if audit.fairness else "score"]]
     overall = "" if audit.fairness else _score(audit.overall_score, audit.overall)
-    rows.append(["all the ground", *_counts(audit.overall), overall])
+    if counts or overall:
+        rows.append(["all the ground", *_counts(audit.overall), overall])
     for name, group in audit.groups.items():
         if group.was_checked:
             rows.append([name, *_counts(group), _score(audit.group_score(name), group)])
