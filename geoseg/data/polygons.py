@@ -90,6 +90,10 @@ class PolygonFiles:
     def has_points(self, path: Path) -> bool:
         return _are_points(self._read(path).geometry.to_numpy())
 
+    def gives_only_grades(self, path: Path) -> bool:
+        """Points have no outlines, and nobody who reviews a record redraws the model's."""
+        return self.has_points(path) or _is_record(self._read(path))
+
     def shapes_on(self, path: Path, grid: Grid, scheme: Scheme) -> tuple[Array, Array]:
         """The polygons or points that reach into `grid`, in its pixels, and their channels."""
         frame, values = self._read(path), self.classes(path)
@@ -106,25 +110,13 @@ class PolygonFiles:
 
     def labels_on(self, sample: Sample, grid: Grid, scheme: Scheme) -> PolygonLabels:
         assert sample.labels is not None
-        frame = self._read(sample.labels)
         shapes, channels = self.shapes_on(sample.labels, grid, scheme)
-        if sample.paired and len(frame) and not len(shapes):
+        if sample.paired and len(self._read(sample.labels)) and not len(shapes):
             raise InputError(f"{sample.labels}: the labels do not overlap {sample.image}")
-        has_points = self.has_points(sample.labels)
-        if has_points:
-            if sample.outlines is None:
-                raise InputError(
-                    f"{sample.labels}: holds points, and there are no buildings for them to grade"
-                )
-            points = shapes
-            shapes = _on_roofs(self._features(sample.outlines), grid, sample.outlines)[0]
-            channels = graded_by_points(shapes, points, channels)
-            if unplaced := len(points) - len(set(shapely.STRtree(points).query(shapes, "intersects")[1])):
-                logger.info(
-                    "%d of the %d points on %s lie in no building.", unplaced, len(points), sample.image
-                )
+        if self.has_points(sample.labels):
+            shapes, channels = self._graded_outlines(sample, grid, shapes, channels)
         labels, labelled = PolygonLabels.of(shapes, channels, scheme, grid.box), shapes
-        if not self._area and (has_points or _is_record(frame)):
+        if not self._area and self.gives_only_grades(sample.labels):
             reach = _SEEN_AROUND_M / (grid.gsd() or 0.5)
             labelled = shapely.buffer(shapes[channels != NODATA], reach, quad_segs=2)
             labels = labels.on_ground(labelled)
@@ -133,6 +125,20 @@ class PolygonFiles:
         if sample.paired:
             return labels
         return replace(labels, box=box_around(shapely.get_coordinates(labelled), grid.box, _MARGIN_PIXELS))
+
+    def _graded_outlines(
+        self, sample: Sample, grid: Grid, points: Array, channels: Array
+    ) -> tuple[Array, Array]:
+        """Each building with the worst channel of the points in it, or NODATA."""
+        if sample.outlines is None:
+            raise InputError(f"{sample.labels}: holds points, and there are no buildings for them to grade")
+        buildings = _on_roofs(self._features(sample.outlines), grid, sample.outlines)[0]
+        holders, held = shapely.STRtree(points).query(buildings, "intersects")
+        if unplaced := len(points) - len(set(held)):
+            logger.info("%d of the %d points on %s lie in no building.", unplaced, len(points), sample.image)
+        known, worst = channels[held] != NODATA, np.full(len(buildings), -1)
+        np.maximum.at(worst, holders[known], channels[held][known])
+        return buildings, np.where(worst < 0, NODATA, worst).astype(np.uint8)
 
     def _draws_background(self, path: Path, scheme: Scheme) -> bool:
         meanings = class_meanings(scheme)
@@ -201,15 +207,6 @@ def _on_roofs(frame: Any, grid: Grid, file: VectorFile) -> tuple[Array, Array]:
     if _is_record(frame) and set(_SHIFTS) <= set(frame.columns) and grid.gsd():
         shapes = shifted(shapes, frame[_SHIFTS].to_numpy(float, na_value=0)[found], grid)
     return shapes, found
-
-
-def graded_by_points(buildings: Array, points: Array, channels: Array) -> Array:
-    """Each building's channel: the worst of the points in it, or NODATA."""
-    known = channels != NODATA
-    holders, held = shapely.STRtree(points[known]).query(buildings, "intersects")
-    worst = np.full(len(buildings), -1)
-    np.maximum.at(worst, holders, channels[known][held])
-    return np.where(worst < 0, NODATA, worst).astype(np.uint8)
 
 
 def class_meanings(scheme: Scheme) -> dict[str, int]:

@@ -20,7 +20,7 @@ from geoseg.rasters.grid import NOWHERE, Grid, box_around
 from geoseg.rasters.masks import ClassRaster, are_black_and_white, open_class_map, scheme_in
 from geoseg.rasters.sources import RasterSource
 from geoseg.schemes import NODATA, Scheme, class_key, load_scheme
-from geoseg.vectors.files import VECTOR_SUFFIXES, VectorFile
+from geoseg.vectors.files import VECTOR_SUFFIXES, VectorFile, is_polygon, mended
 from geoseg.vectors.placement import burn
 
 # Copying a result may leave its class map this much newer than its record.
@@ -76,7 +76,10 @@ class Side:
 
 @dataclass(frozen=True, eq=False)
 class Pair:
-    """`area` is the ground that was labelled, if the user has said."""
+    """`area` is the ground that was labelled, if the user has said.
+
+    Truth that `gives_only_grades` has no outlines of its own to compare pixels with.
+    """
 
     prediction: Path
     sample: Sample
@@ -85,6 +88,7 @@ class Pair:
     truth: Side
     area: Array | None
     is_labelled: bool
+    gives_only_grades: bool
 
 
 @dataclass(frozen=True)
@@ -153,7 +157,8 @@ def open_pairs(
         # A file of polygons with none on this map does not show that it is empty, unless an area says so.
         is_labelled = labels.box != NOWHERE if area is None or sample.has_mask else len(area) > 0
         predicted = Side(pixels, own_scheme.merge_table(scheme), buildings)
-        pairs.append(Pair(prediction.path, sample, grid, predicted, truth, area, is_labelled))
+        only_grades = bool(sample.labels and sample.has_shapes and files.gives_only_grades(sample.labels))
+        pairs.append(Pair(prediction.path, sample, grid, predicted, truth, area, is_labelled, only_grades))
     return pairs, scheme
 
 
@@ -216,16 +221,13 @@ def _predicted_on(
 
     def outlines(on_roofs: bool) -> Array:
         shapes = np.concatenate([np.empty(0, object), *record.outlines(on_roofs=on_roofs)])
-        return np.asarray(
-            shapely.transform(
-                shapes, lambda xy: grid.to_pixel_coordinates(record.grid.to_crs_coordinates(xy))
-            )
-        )
+        in_crs = shapely.transform(mended(shapes), record.grid.to_crs_coordinates)
+        return np.asarray(shapely.transform(in_crs, grid.to_pixel_coordinates))
 
     rows, shapes = record.buildings(), outlines(on_roofs=False)
     grades = rows.grades if prediction.as_it_stands else rows.model_grades
     channels = np.where(rows.has_imagery, record.scheme.background or 0, NODATA).astype(np.uint8)
-    graded = grades >= 0
+    graded = (grades >= 0) & is_polygon(shapes)
     channels[graded] = np.array(record.scheme.grade_channels)[grades[graded]]
     buildings = Outlines.of(shapes, channels)
     if record.has_footprints:
@@ -236,7 +238,8 @@ def _predicted_on(
     buildings = buildings.take(graded)
     if class_map and not prediction.as_it_stands:
         return class_map, buildings
-    drawn = graded | ~rows.has_imagery if class_map is None else graded
+    # Without the class map, only these footprints show where there was no imagery.
+    drawn = graded if class_map else graded | ~rows.has_imagery
     labels = PolygonLabels.of(shapes[drawn], channels[drawn], record.scheme, grid.box)
     return DrawnRecord(labels, class_map), buildings
 

@@ -138,9 +138,10 @@ def tally(
 
 
 def _speck_pixels(pairs: Sequence[Pair], scheme: Scheme, smallest: float) -> float:
+    if _tells_damage(scheme) and any(pair.gives_only_grades for pair in pairs):
+        return math.inf  # the counts of buildings say all that such truth can
     if any(pair.truth.has_points for pair in pairs):
-        # A point stands for a whole building, so where buildings are counted its pixel ranks nothing.
-        return math.inf if _tells_damage(scheme) else 1
+        return 1
     return max(1, smallest / math.prod(pairs[0].grid.pixel_size_m() or [1]))
 
 

@@ -179,7 +179,7 @@ def test_an_ambiguous_table_names_its_line(rows, cause):
 def test_validation_images_alone_are_never_trained_on():
     write_tiles("data/val")
     for data in "data", "data/val":
-        with pytest.raises(InputError, match="only validation images"):
+        with pytest.raises(InputError, match="only validation or test images"):
             corpus_of(data)
 
 

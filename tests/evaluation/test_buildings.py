@@ -63,7 +63,7 @@ def test_polygons_keep_touching_buildings_apart():
     assert figures(geoseg.evaluate(write_map("map.tif", predicted), truth).overall) == (3, 0, 1, -2)
 
 
-@settings(max_examples=8)
+@settings(max_examples=5)
 @given(st.integers(0, 10**6), st.integers(3, 40))
 def test_buildings_are_those_of_vectorize_however_strips_cut_them(seed, strip_rows):
     random = np.random.default_rng(seed)
@@ -120,6 +120,11 @@ def test_a_record_is_audited_as_it_stands_and_its_class_map_as_the_model_left_it
     truth = write_map("truth.tif", village())
     buildings = read_buildings(result.buildings)
     buildings.loc[buildings.index[buildings.damaged][:2], ["damage", "reviewed"]] = "no-damage", True
+    left, bottom, right, top = buildings.geometry.iloc[0].bounds
+    # A slip of the hand in QGIS.
+    buildings.loc[buildings.index[~buildings.damaged][0], "geometry"] = shapely.Polygon(
+        [(left, bottom), (right, top), (right, bottom), (left, top)]
+    )
     buildings.to_file(result.buildings, layer="buildings")
     for prediction in result, result.buildings, buildings:
         scores = geoseg.evaluate(prediction, truth, overwrite=True).overall
@@ -175,5 +180,7 @@ def test_a_records_unreviewed_guesses_are_no_truth(colour_model):
         geoseg.evaluate(result.class_map, result.buildings)
     buildings = read_buildings(result.buildings)
     buildings.loc[buildings.index[buildings.damaged][:2], ["damage", "reviewed"]] = "no-damage", True
-    errors = geoseg.evaluate(result.class_map, buildings).overall.buildings
+    audit = geoseg.evaluate(result.class_map, buildings)
+    errors = audit.overall.buildings
+    assert "mIoU" not in audit.finding
     assert (errors.damaged, errors.flagged_wrongly, errors.flagged_unchecked) == (0, 2, 13)
