@@ -3,6 +3,7 @@
 import csv
 import gzip
 import json
+import os
 import re
 import zlib
 from collections.abc import Callable, Iterator
@@ -319,6 +320,10 @@ def _datasets(path: Path) -> list[_Dataset]:
             with ZipFile(path) as archive:
                 return _archived_datasets(archive, f"/vsizip/{{{path}}}")
         if suffix == ".gz":
+            # GDAL would read half of a broken download without an error, and leave a file beside it.
+            with gzip.open(path) as file:
+                file.seek(0, os.SEEK_END)
+            pyogrio.set_gdal_config_options({"CPL_VSIL_GZIP_WRITE_PROPERTIES": False})
             return [_text_dataset(f"/vsigzip/{path}", gzip.open(path))]
     except (BadZipFile, EOFError, zlib.error) as error:
         raise ValueError(error) from error

@@ -177,6 +177,15 @@ def test_forms_of_one_file_as_zones_and_as_footprints(form):
     assert sorted(graded.area_m2) == pytest.approx([3375, 4125], rel=0.01)
 
 
+def test_a_broken_download_is_refused_and_a_whole_one_leaves_nothing_beside_it():
+    many = (Path(lines("a.geojsonl")).read_text() * 2000).encode()
+    Path("whole.csv.gz").write_bytes(gzip.compress(many, 0))
+    assert len(read("whole.csv.gz")) == 4000 and not list(Path().glob("*.properties"))
+    Path("half.csv.gz").write_bytes(gzip.compress(many, 0)[: len(many) // 2])
+    with pytest.raises(geoseg.InputError, match=r"half\.csv\.gz.*ended before"):
+        read("half.csv.gz")
+
+
 def test_a_table_with_no_header_is_read():
     assert len(read(geoseg.VectorFile(table("z.csv", header=False), crs="EPSG:4326"))) == 2
 
