@@ -160,7 +160,7 @@ def check_intervals(survey: Survey, runs: int) -> bool:
     scrambled = coverage(survey, np.random.default_rng(0).permutation(grades), runs)
     met = True
     for size in real:
-        simple = simple_width(survey, size, runs)
+        simple = simple_width(survey, size, max(1, runs // 4))
         for name, found in ("real", real[size]), ("scrambled", scrambled[size]):
             print(
                 f"  {size:3} reviews, {name:9} grades: coverage {found['overall']:.1%}, "

@@ -78,13 +78,15 @@ class _Tally:
     sample: Array
     known: Array
 
-    def intervals(self, questions: Array) -> tuple[Array, Array]:
-        """The lower limit is what the upper limit on all other buildings leaves."""
+    def lower_limits(self, questions: Array) -> Array:
+        """What the upper limit on all other buildings leaves."""
+        return np.asarray(self.buildings.sum(axis=1, keepdims=True) - self._most(~questions))
+
+    def upper_limits(self, questions: Array) -> Array:
+        """A building that a person cannot tell may have any grade."""
         possible = questions.copy()
         possible[..., UNASSESSED] = questions.any(axis=2)
-        fewest = self.buildings.sum(axis=1, keepdims=True) - self._most(~questions)
-        # Rounded outward, but not for the last digits of a float.
-        return np.floor(fewest + 1e-6), np.ceil(self._most(possible) - 1e-6)
+        return self._most(possible)
 
     def bounds(self, questions: Array) -> tuple[Array, Array]:
         """The fewest and the most that there can be, whatever the unreviewed buildings are."""
@@ -95,9 +97,9 @@ class _Tally:
         # People skip the hard ones, so the others say nothing about them.
         hits = _hits(self.sample, questions) + self.skipped[:, None]
         sampled = self.sample.sum(axis=2) + self.skipped
-        return upper_limit(
-            *np.broadcast_arrays(self.buildings[:, None], sampled[:, None], hits, *self.bounds(questions))
-        )
+        counts = np.broadcast_arrays(self.buildings[:, None], sampled[:, None], hits, *self.bounds(questions))
+        # Rounded up, but not for the last digits of a float.
+        return np.asarray(np.ceil(upper_limit(*counts) - 1e-6))
 
 
 def _hits(reviews: Array, questions: Array) -> Array:
@@ -130,7 +132,7 @@ class Reviews:
         """For `count` zones or groups, which may overlap. Building `members[i]` lies in `areas[i]`."""
         if not self._is_enough:
             return None
-        _, most_overall = self._whole.intervals(np.stack([*self._questions.values()]))
+        most_overall = self._whole.upper_limits(np.stack([*self._questions.values()]))
         return self._estimates(self._tally(areas, members, count), most_overall)
 
     def more_to_halve(self) -> int | None:
@@ -148,8 +150,8 @@ class Reviews:
         answers = added[..., None] * self._answer_rates
         later = _Tally(whole.buildings, whole.skipped, whole.sample + answers, whole.known + answers)
         headline = ["damaged"] if "damaged" in self._questions else range(len(self.scheme.grades))
-        low, high = later.intervals(np.stack([self._questions[key] for key in headline]))
-        widths = (high - low).max(axis=1)
+        questions = np.stack([self._questions[key] for key in headline])
+        widths = (later.upper_limits(questions) - later.lower_limits(questions)).max(axis=1)
         is_halved = widths <= widths[0] / 2
         return int(np.ceil(added[is_halved.argmax()].sum())) if widths[0] and is_halved.any() else None
 
@@ -219,8 +221,8 @@ class Reviews:
 
     def _estimates(self, tally: _Tally, ceiling: Array | float) -> list[Estimates]:
         questions = np.stack([*self._questions.values()])
-        low, high = tally.intervals(questions)
-        high = np.minimum(high, ceiling).clip(low)
+        low = tally.lower_limits(questions)
+        high = np.minimum(tally.upper_limits(questions), ceiling).clip(low)
         figures = np.stack([self._totals(tally, questions).clip(low, high), low, high], axis=2).astype(int)
         sampled, skipped = tally.sample.sum(axis=(1, 2)).tolist(), tally.skipped.sum(axis=1).tolist()
         graded = tally.buildings[:, :UNASSESSED].sum(axis=1).tolist()

@@ -12,6 +12,7 @@ _CHI_SQUARED_95 = 3.8415
 # Counts move in whole reviews, which makes coverage dip for some totals. Part of a review evens it out.
 _CONTINUITY = 0.25
 _LOG_PULLS, _BISECTIONS = (-20.0, 10.0), 20
+_TINY = 1e-12
 
 
 def upper_limit(buildings: Array, sampled: Array, hits: Array, least: Array, most: Array) -> Array:
@@ -46,7 +47,7 @@ def _tested_limit(buildings: Array, sampled: Array, hits: Array, least: Array, m
 
 def _statistic(found: Array, shares: Array, effective: Array) -> Array:
     """The lesser of Pearson's and the likelihood ratio: on rare hits, each is too strict on one side."""
-    observed, expected = (np.stack([share, 1 - share]).clip(min=1e-12) for share in (found, shares))
-    pearson = (effective * (observed - expected) ** 2 / expected).sum(axis=(0, 2))
-    ratio = 2 * (effective * observed * np.log(observed / expected)).sum(axis=(0, 2))
-    return np.asarray(np.minimum(pearson, ratio))
+    shares = np.minimum(np.maximum(shares, _TINY), 1 - _TINY)
+    pearson = (found - shares) ** 2 / (shares * (1 - shares))
+    ratio = found * np.log(found / shares + _TINY) + (1 - found) * np.log((1 - found) / (1 - shares) + _TINY)
+    return np.asarray(np.minimum(np.vecdot(effective, pearson), 2 * np.vecdot(effective, ratio)))

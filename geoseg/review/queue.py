@@ -5,7 +5,7 @@ import numpy as np
 from geoseg.arrays import Array
 
 # A grade's part of the queue grows as its count to this power, so rare grades come up a little more often.
-_ALLOCATION_POWER = 0.8
+_ALLOCATION_POWER = 0.9
 # The share of buildings answered by someone who follows the queue, and the most by someone who picks them.
 _FOLLOWING, _PICKING = 0.9, 0.6
 _REVIEWS_PER_SKIP, _ODDS_TO_GO_ON = 2, 100
