@@ -18,11 +18,11 @@ from geoseg.schemes import Scheme
 
 _MOST_LESSONS, _LANDMARKS, _FOLDS = 1500, 128, 5
 # How far each kind of term is expected to move the log-odds. The larger, the less it is penalised.
-_LOOK, _PLACE, _SCORES, _MODEL_GRADE, _EVERYWHERE, _PICKED = 3.0, 2.0, 0.3, 0.5, 1.5, 5.0
+_LOOK, _PLACE, _SCORES, _MODEL_GRADE, _EVERYWHERE, _PICKED = 3.0, 1.5, 0.3, 0.5, 1.5, 5.0
 # Beside what the damaged grades have in common, so that a rare one learns from the others.
 _OWN_GRADE = 0.7
 # What the start adds to each grade's share, and gives to the two answers that are no grade.
-_ANY_GRADE, _NO_GRADE, _STILL_UNSEEN = 0.02, 0.005, 0.3
+_ANY_GRADE, _NO_GRADE, _STILL_UNSEEN = 0.05, 0.005, 0.5
 # A classifier this small misses more damage than it invents, so a little under even odds is enough.
 _DAMAGED_FROM = 0.4
 _TOP_CONFIDENCE = 0.99
