@@ -22,10 +22,13 @@ from geoseg.rasters.resample import fill_missing, read_resampled
 from geoseg.threads import in_order
 from geoseg.zones.membership import centres_of
 
-_CHIP, _STRIDES = 96, (4, 8, 16)
+_CHIP = 96
+_STRIDES = (4, 8, 16)
 _MASK = _CHIP // _STRIDES[0]
 _KEPT_PER_MAP = 48
-_BATCH, _READ_SIDE, _READERS = 8, 512, 2
+_BATCH = 8
+_READ_SIDE = 512
+_READERS = 2
 
 
 class _Chip(NamedTuple):

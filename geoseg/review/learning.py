@@ -16,12 +16,20 @@ from geoseg.buildings.record import NO_BUILDING, UNASSESSED, Buildings
 from geoseg.review.estimates import MIN_SAMPLE, Reviews, damaged_flags
 from geoseg.schemes import Scheme
 
-_MOST_LESSONS, _LANDMARKS, _FOLDS = 1500, 128, 5
+_MOST_LESSONS = 1500
+_LANDMARKS = 128
+_FOLDS = 5
 # How far each kind of term is expected to move the log-odds. The larger, the less it is penalised.
-_LOOK, _PLACE, _SCORES, _MODEL_GRADE, _EVERYWHERE, _PICKED = 3.0, 1.5, 0.3, 0.5, 1.5, 5.0
+_LOOK = 3.0
+_PLACE = 1.5
+_SCORES = 0.3
+_MODEL_GRADE = 0.5
+_EVERYWHERE = 1.5
+_PICKED = 5.0
 # Beside what the damaged grades have in common, so that a rare one learns from the others.
 _OWN_GRADE = 0.7
-# What the start adds to each grade's share, and gives to the two answers that are no grade.
+# Before any review: what each grade's share gains, what the two other answers get, and what "cannot tell"
+# gets where the model could not either.
 _ANY_GRADE, _NO_GRADE, _STILL_UNSEEN = 0.05, 0.005, 0.5
 # A classifier this small misses more damage than it invents, so a little under even odds is enough.
 _DAMAGED_FROM = 0.4
@@ -91,10 +99,12 @@ class Trial:
 class Classifier:
     def __init__(self, clues: Clues, lessons: Lessons, scheme: Scheme) -> None:
         """`clues` are those of the lessons' buildings."""
-        self._is_damaged, self._terms = damaged_flags(scheme), _Terms(clues)
+        self._is_damaged = damaged_flags(scheme)
+        self._terms = _Terms(clues)
         terms, start = self._terms.of(clues), _start(clues)
         self._weights = self._fit(terms, start, lessons, np.ones(len(terms), bool))
-        folds, held_out = np.arange(len(terms)) % _FOLDS, np.empty_like(start)
+        folds = np.arange(len(terms)) % _FOLDS
+        held_out = np.empty_like(start)
         for fold in range(_FOLDS):
             held_out[folds == fold] = terms[folds == fold] @ self._fit(terms, start, lessons, folds != fold)
 
@@ -196,7 +206,7 @@ def _start(clues: Clues) -> Array:
 
 def _trial(model_grades: Array, grades: Array, lessons: Lessons, is_damaged: Array) -> Trial:
     # The first row is the sample itself, and the others are bootstrap resamples of it.
-    draws = np.random.default_rng(0).exponential(size=(1 + _RESAMPLES, len(grades)))
+    draws = np.random.default_rng(0).poisson(size=(1 + _RESAMPLES, len(grades)))
     draws[0] = 1
     weights = draws * np.where(lessons.answers == UNASSESSED, 0, lessons.weights)
 

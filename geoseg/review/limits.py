@@ -11,7 +11,9 @@ from geoseg.arrays import Array
 _CHI_SQUARED_95 = 3.8415
 # Counts move in whole reviews, which makes coverage dip for some totals. Part of a review evens it out.
 _CONTINUITY = 0.25
-_LOG_PULLS, _BISECTIONS = (-20.0, 10.0), 20
+# The range that is searched for the logarithm of the Lagrange multiplier.
+_LOG_PULLS = (-20.0, 10.0)
+_BISECTIONS = 20
 _TINY = 1e-12
 
 

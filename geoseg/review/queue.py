@@ -8,7 +8,8 @@ from geoseg.arrays import Array
 _ALLOCATION_POWER = 0.9
 # The share of buildings answered by someone who follows the queue, and the most by someone who picks them.
 _FOLLOWING, _PICKING = 0.9, 0.6
-_REVIEWS_PER_SKIP, _ODDS_TO_GO_ON = 2, 100
+_REVIEWS_PER_SKIP = 2
+_ODDS_TO_GO_ON = 100
 _PLACE_BITS = 16
 
 
