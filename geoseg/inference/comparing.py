@@ -13,7 +13,7 @@ BORNE_SHIFT_M = 7
 # Whole buildings are judged on every other pixel.
 _STEP = 2
 # A roof is new if the after image is sure of it, or finds it likely where the before image is much plainer.
-_SURE, _LIKELY, _PLAINER = 0.85, 0.65, 0.6
+_SURE, _LIKELY, _PLAINER = 0.85, 0.65, 0.33
 _MOST_STOOD, _MARGIN = 0.05, 2
 _LEAST_PROBABILITY = 1e-12
 
