@@ -60,7 +60,7 @@ def bare_throughput(name: str, device: str) -> float:
     def run_for(seconds: float) -> int:
         count, end = 0, time.perf_counter() + seconds
         while time.perf_counter() < end:
-            count += len([runtime.to_host(scores[0, 0, :1]) for scores in runtime.run(batch)])
+            count += sum(1 for _ in runtime.run(batch))
         return count
 
     threads = runtime.prepare(model.window, 1000)
