@@ -48,7 +48,7 @@ class Audit:
         """A group's mIoU over the classes that the finding compares, so that the two always agree."""
         group = self.groups[name]
         if self.fairness is None:
-            return group.ranking_miou
+            return None if group.ranking_miou is None else group.miou
         ious = [group.iou[each] for each in self.fairness.classes]
         return (
             None if None in ious or self.overall_score is None else statistics.fmean(iou or 0 for iou in ious)
