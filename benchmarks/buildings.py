@@ -102,7 +102,8 @@ def detections(image: Path, before: Path | None, predict: Predict) -> Iterator[t
 
 def print_detected(name: str, found: pd.DataFrame, truth: pd.DataFrame) -> float:
     hits = truth.iou > 0.5
-    f1, recall = 2 * hits.sum() / (len(found) + len(truth)), hits.groupby(truth.damage).mean()[GRADES]
+    f1 = 2 * hits.sum() / (len(found) + len(truth))
+    recall = hits.groupby(truth.damage).mean().reindex(GRADES)
     print(
         f"detected, {name}: {len(found)} of {len(truth)}, {found.damaged.sum():.0f} damaged, F1 {f1:.3f}, "
         f"recall {recall.round(2).tolist()}"

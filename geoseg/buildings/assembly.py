@@ -103,10 +103,8 @@ class Assembly:
     @contextmanager
     def collecting(self, show_stage: Callable[[str], None]) -> Iterator[AddBlock]:
         """Yield the function that takes the blocks. On leaving, the layers of buildings are complete."""
-        detector, scores = (
-            Detector(self.finder, self.options.min_area, self.options.square),
-            self.finder.scores,
-        )
+        detector = Detector(self.finder, self.options.min_area, self.options.square)
+        scores = self.finder.scores
         if not self.scheme.grades:
             yield lambda *_: None
         elif scores is None:

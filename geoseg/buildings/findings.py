@@ -56,6 +56,7 @@ class BlockView:
         return np.asarray(self.probabilities_at(rows, columns)[scheme.grade_channels])
 
     def ground_at(self, rows: Array, columns: Array) -> Array:
+        """With no imagery, nothing is known of the ground where a roof is missing."""
         return np.full(len(rows), HIDDEN, np.uint8) if self.ground is None else self.ground[rows, columns]
 
     def two_dates_at(self, rows: Array, columns: Array) -> list[Array]:

@@ -153,6 +153,7 @@ def test_squaring_keeps_every_building_makes_no_overlap_and_does_not_depend_on_t
     squared, plain = outlines(), outlines(square=False)
     assert len(squared) == len(plain) > 30 and not shapely.equals(squared, plain).all()
     assert shapely.is_valid(squared).all() and shapely.area(squared).min() >= 40
+    assert shapely.contains(shapely.box(0, 0, 300, 300), squared).all()
     assert np.equal(*shapely.STRtree(squared).query(squared, "intersects")).all()
     monkeypatch.setattr(findings, "BLOCK_SIZE", 47)
     assert shapely.equals_exact(outlines(), squared, 1e-6).all()

@@ -8,6 +8,7 @@ import shapely
 from geoseg.arrays import Array
 from geoseg.buildings.detection.squaring import squared
 from geoseg.rasters.grid import Grid
+from geoseg.vectors.placement import outline
 from geoseg.zones.membership import centres_of
 
 _MAX_AREA_CHANGE = 0.05
@@ -15,6 +16,7 @@ _MAX_AREA_CHANGE = 0.05
 _MIN_TOLERANCE_M = 0.25
 # In tolerances: the gap left between neighbours, and how far one may grow to make up for what they took.
 _GAP, _GROWTHS = 0.02, (0.0, 0.5, 1.5)
+_MITRE = 2
 # In tolerances, further than any delivered outline lies from its pixels.
 _REACH = 50
 
@@ -45,23 +47,31 @@ class Outliner:
         kept = np.flatnonzero(shapely.area(shapes) >= min_pixels)
         shapes = shapes[kept]
         if self._square and len(shapes):
-            # Angles are right on the ground, where a pixel may not be square.
-            stretch = np.array([1, self._pixel_m[1] / self._pixel_m[0] if self._pixel_m else 1])
-            on_ground, exact = shapely.transform([shapes, traced[kept]], lambda points: points * stretch)
-            drawn = squared(on_ground, exact, is_rubble[kept], self._tolerance)
-            changed = ~shapely.equals_exact(drawn, on_ground)
-            shapes[changed] = shapely.transform(drawn[changed], lambda points: points / stretch)
+            shapes = self._squared(shapes, traced[kept], is_rubble[kept], min_pixels[kept])
             shapes = self._apart(shapes, min_pixels[kept], later_top)
         return Outlines(shapes, shapely.area(shapes) * pixel_areas[kept], kept)
+
+    def _squared(self, shapes: Array, traced: Array, is_rubble: Array, min_pixels: Array) -> Array:
+        # Angles are right on the ground, where a pixel may not be square.
+        stretch = np.array([1, self._pixel_m[1] / self._pixel_m[0] if self._pixel_m else 1])
+        simple, exact = shapely.transform([shapes, traced], lambda points: points * stretch)
+        drawn = squared(simple, exact, is_rubble, self._tolerance)
+        is_changed = ~shapely.equals_exact(drawn, simple)
+        drawn = shapely.transform(drawn, lambda points: points / stretch)
+        scene = outline(self._grid.box)
+        is_beyond = is_changed & ~shapely.contains(scene, drawn)
+        drawn[is_beyond] = [_largest_part(shape & scene) for shape in drawn[is_beyond]]
+        return np.where(is_changed & (shapely.area(drawn) >= min_pixels), drawn, shapes)
 
     def _apart(self, shapes: Array, min_pixels: Array, later_top: float) -> Array:
         """Each gives way to those before it."""
         first, every = len(self._earlier), np.concatenate([self._earlier, shapes])
-        reach = 2 * max(_GROWTHS) * self._tolerance
-        own, others = shapely.STRtree(every).query(shapes, "dwithin", distance=2 * reach)
-        order = np.lexsort((others, own))
-        own, others = own[order], others[order]
-        own, others = own[others < first + own], others[others < first + own]
+        # Both of two neighbours may grow, and a corner grows furthest.
+        reach = 2 * _MITRE * max(_GROWTHS) * self._tolerance
+        own, others = shapely.STRtree(every).query(shapes, "dwithin", distance=reach)
+        pairs = np.flatnonzero(others < first + own)
+        pairs = pairs[np.lexsort((others[pairs], own[pairs]))]
+        own, others = own[pairs], others[pairs]
         crowded, starts = np.unique(own, return_index=True)
         for index, near in zip(crowded.tolist(), np.split(others, starts[1:]), strict=False):
             every[first + index] = self._clear_of(shapes[index], every[near], min_pixels[index])
@@ -73,15 +83,15 @@ class Outliner:
             return shape
         taken = shapely.union_all(shapely.buffer(neighbours, _GAP * self._tolerance, join_style="mitre"))
         for growth in _GROWTHS:
-            grown = (
-                shape.buffer(growth * self._tolerance, join_style="mitre", mitre_limit=2) if growth else shape
-            )
-            left = max(
-                shapely.get_parts(grown.difference(taken)), key=shapely.area, default=shapely.Polygon()
-            )
+            grown = shape.buffer(growth * self._tolerance, join_style="mitre", mitre_limit=_MITRE)
+            left = _largest_part(grown - taken)
             if left.area >= min_pixels and left.area:
                 break
         return shape if left.is_empty else left
+
+
+def _largest_part(shape: shapely.Geometry) -> shapely.Polygon:
+    return max(shapely.get_parts(shape), key=shapely.area, default=shapely.Polygon())
 
 
 def _canonical(traced: Array) -> Array:
