@@ -49,7 +49,7 @@ def find_pieces(
     rows, columns = np.divmod(np.flatnonzero(is_building), is_building.shape[1])
     values = np.stack(measures(rows, columns), dtype=np.float32, casting="unsafe")
     values *= SCORE_UNIT
-    return _pieces(pixel_table((rows + box.top) * WIDE + columns + box.left, values.T), splitter, box)
+    return _pieces((rows + box.top) * WIDE + columns + box.left, values.astype(np.uint16), splitter, box)
 
 
 def split_joined(pieces: Sequence[Piece], splitter: Splitter | None) -> list[Piece]:
@@ -58,7 +58,8 @@ def split_joined(pieces: Sequence[Piece], splitter: Splitter | None) -> list[Pie
     parts = []
     if kept:
         pixels = np.concatenate(kept)
-        parts = _pieces(pixels.take(np.argsort(pixels["position"], kind="stable")), splitter, None)
+        pixels = pixels.take(np.argsort(pixels["position"], kind="stable"))
+        parts = _pieces(pixels["position"].copy(), pixels["measures"].T.copy(), splitter, None)
     return [piece for piece in pieces if piece.pixels is None] + parts
 
 
@@ -71,9 +72,8 @@ def reaches_border(bounds: Array, block: Box) -> Array:
     return np.asarray((bounds == (block.left, block.top, block.right, block.bottom)).any(axis=1))
 
 
-def _pieces(pixels: Array, splitter: Splitter | None, block: Box | None) -> list[Piece]:
-    """`pixels` are in reading order. Those that reach the border of `block` are cut."""
-    positions = pixels["position"].copy()
+def _pieces(positions: Array, measures: Array, splitter: Splitter | None, block: Box | None) -> list[Piece]:
+    """The pixels are in reading order, with a column of `measures` each. The border of `block` cuts pieces."""
     owners = patches(positions)
     waits = np.zeros(len(positions), bool)
     if splitter:
@@ -85,12 +85,13 @@ def _pieces(pixels: Array, splitter: Splitter | None, block: Box | None) -> list
         owners = splitter.split(positions, owners, small & ~cut)
     firsts, lengths = runs_of(positions, owners)
     outlines = trace(positions[firsts], lengths, owners[firsts])
-    run_sums = np.add.reduceat(pixels["measures"], firsts, dtype=np.int64).T
+    run_sums = np.add.reduceat(measures, firsts, axis=1, dtype=np.int64)
     sums = np.column_stack([np.bincount(owners[firsts], row) for row in run_sums])
     waiting = np.flatnonzero(waits)
     waiting = waiting[np.argsort(owners[waiting], kind="stable")]
     edges = np.searchsorted(owners[waiting], np.arange(len(outlines) + 1)).tolist()
-    kept = [pixels.take(waiting[start:stop]) if stop > start else None for start, stop in pairwise(edges)]
+    pixels = pixel_table(positions[waiting], measures.take(waiting, axis=1).T)
+    kept = [pixels[start:stop].copy() if stop > start else None for start, stop in pairwise(edges)]
     return list(map(Piece, outlines, sums, kept))
 
 
