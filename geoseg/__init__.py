@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from geoseg.workflows.adapt import adapt
     from geoseg.workflows.doctor import Diagnosis, doctor
     from geoseg.workflows.evaluate import Evaluation, evaluate
-    from geoseg.workflows.export import export
+    from geoseg.workflows.export import export, load_network
     from geoseg.workflows.info import ModelInfo, RasterInfo, RecordInfo, info
     from geoseg.workflows.predict import Prediction, predict
     from geoseg.workflows.progress import Progress
@@ -33,7 +33,7 @@ _NAMES_IN = {
     "workflows.adapt": ["adapt"],
     "workflows.doctor": ["Diagnosis", "doctor"],
     "workflows.evaluate": ["Evaluation", "evaluate"],
-    "workflows.export": ["export"],
+    "workflows.export": ["export", "load_network"],
     "workflows.info": ["ModelInfo", "RasterInfo", "RecordInfo", "info"],
     "workflows.predict": ["Prediction", "predict"],
     "workflows.progress": ["Progress"],
@@ -70,6 +70,7 @@ __all__ = [
     "evaluate",
     "export",
     "info",
+    "load_network",
     "predict",
     "regrade",
     "report",

@@ -10,6 +10,13 @@ import shapely
 
 from geoseg.version import __version__
 
+_PAGES = jinja2.Environment(
+    loader=jinja2.PackageLoader("geoseg.reports"),
+    autoescape=True,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    undefined=jinja2.StrictUndefined,
+)
 _FORMULA_STARTS = tuple("=+-@\t\r")
 
 
@@ -18,11 +25,7 @@ def write_page(path: Path, template: str, **values: Any) -> None:
 
 
 def render(template: str, **values: Any) -> str:
-    loader = jinja2.PackageLoader("geoseg.reports")
-    pages = jinja2.Environment(
-        loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
-    )
-    return pages.get_template(template).render(version=__version__, **values)
+    return _PAGES.get_template(template).render(version=__version__, **values)
 
 
 def svg_path(shape: shapely.Geometry) -> str:

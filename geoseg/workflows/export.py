@@ -1,7 +1,7 @@
-"""`export`: a model as one ONNX file for other tools, or as a folder that is calibrated for int8."""
+"""A model for other programs: as one ONNX file, a folder that is calibrated for int8, or a torch module."""
 
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import onnx
 
@@ -14,6 +14,9 @@ from geoseg.models.model import GRAPH_INPUTS, GRAPH_OUTPUTS
 from geoseg.rasters.sources import PathLike
 from geoseg.schemes import SchemeLike
 from geoseg.staging import check_outputs, drafting, file_ids
+
+if TYPE_CHECKING:
+    import torch
 
 
 def export(
@@ -56,3 +59,16 @@ def export(
     with drafting(path, [path], overwrite) as drafts:
         (drafts / path.name).write_bytes(proto.SerializeToString())
     return path
+
+
+def load_network(model: PathLike = defaults.MODEL) -> "torch.nn.Module":
+    """The network of a bundled model or a model folder, in float32 and in evaluation mode.
+
+    It takes pixels that are normalised as `info` says, and gives a logit for each class.
+    """
+    from geoseg.models.architectures import registry  # brings torch, which is slow to import
+
+    loaded = load_model(model)
+    if loaded.weights is None:
+        raise InputError(f"{model}: is an ONNX file, which holds no torch module")
+    return registry.load_network(loaded)

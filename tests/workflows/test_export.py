@@ -3,6 +3,8 @@ import json
 import numpy as np
 import onnx
 import pytest
+import rasterio
+import torch
 
 import geoseg
 from geoseg.inference.runtimes.quiet_openvino import ov
@@ -30,3 +32,14 @@ def test_the_export_predicts_as_its_model_does(logits):
     other = geoseg.predict(SAMPLE / "town.tif", "other", model=exported, **options)
     assert (read_band(own.class_map) == read_band(other.class_map)).mean() > 0.9999
     assert own.counts == other.counts
+
+
+def test_a_models_network_finds_the_samples_buildings(colour_model):
+    network, about = geoseg.load_network(), geoseg.info()
+    with rasterio.open(SAMPLE / "town.tif") as image, rasterio.open(SAMPLE / "town_truth.tif") as truth:
+        pixels, is_building = image.read()[:, :256, :256] / 255, truth.read(1)[:256, :256] > 0
+    mean, std = (torch.tensor(values)[:, None, None] for values in (about.mean, about.std))
+    found = network((torch.from_numpy(pixels).float()[None] - mean) / std)[0].argmax(0).numpy() > 0
+    assert (found & is_building).sum() > 0.5 * (found | is_building).sum()
+    with pytest.raises(geoseg.InputError, match="no torch module"):
+        geoseg.load_network(colour_model)
