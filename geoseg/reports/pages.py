@@ -12,6 +12,7 @@ from geoseg.version import __version__
 
 _PAGES = jinja2.Environment(
     loader=jinja2.PackageLoader("geoseg.reports"),
+    bytecode_cache=jinja2.FileSystemBytecodeCache(),  # compiling takes as long as mapping a tile
     autoescape=True,
     trim_blocks=True,
     lstrip_blocks=True,
