@@ -86,6 +86,18 @@ def run(algorithm, parameters, load=False, feedback=None):
         return answer | {"error": str(error)}
 
 
+def run_in_background(algorithm, parameters):
+    """As a dialog does."""
+    feedback, context, finished = _feedback(), core.QgsProcessingContext(), []
+    found = APPLICATION.processingRegistry().algorithmById(algorithm)
+    task = core.QgsProcessingAlgRunnerTask(found, parameters, context, feedback)
+    task.executed.connect(lambda _succeeded, outputs: finished.append(outputs))
+    APPLICATION.taskManager().addTask(task)
+    while not finished:
+        QTest.qWait(20)
+    return {"commands": feedback.commands, "log": feedback.notes, "outputs": finished[0]}
+
+
 def clear():
     INTERFACE.active = None
     PROJECT.clear()

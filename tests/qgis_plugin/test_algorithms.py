@@ -93,9 +93,10 @@ def test_the_logged_command_can_be_pasted(qgis, colour_model):
     answer = qgis("run", "geoseg:predict", given)
     program, *arguments = shlex.split(answer["commands"][0])
     assert program == "geoseg" and "--no-split" in arguments and answer["progress"][-1] == 100
-    assert run(*arguments, "-o", "again").exit_code == 0
+    here("a b").rename("first")
+    assert run(*arguments).exit_code == 0
     assert np.array_equal(
-        read_band("again/my village_classes.tif"), read_band(answer["outputs"]["CLASS_MAP"])
+        read_band("first/my village_classes.tif"), read_band(answer["outputs"]["CLASS_MAP"])
     )
 
 

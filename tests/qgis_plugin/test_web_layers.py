@@ -137,7 +137,7 @@ def test_a_service_behind_a_login_is_fetched_at_the_models_resolution(qgis, serv
 def test_missing_tiles_are_nodata(qgis, server, colour_model):
     (east,), _ = warp.transform(UTM, "EPSG:3857", [500_099], [5_000_000])
     server.missing_columns = [int((east / WORLD + 0.5) * 2**ZOOM)]
-    answer = predict(qgis, colour_model, qgis("add_raster", tiles(server), "Tiles", "wms"), EXTENT=EXTENT)
+    answer = predict(qgis, colour_model, f"wms://{tiles(server)}", "run_in_background", EXTENT=EXTENT)
     with rasterio.open(answer["outputs"]["CLASS_MAP"]) as class_map:
         classes, edge = class_map.read(1), server.missing_columns[0] * WORLD / 2**ZOOM - WORLD / 2
         column = class_map.index(edge, class_map.bounds.top)[1]

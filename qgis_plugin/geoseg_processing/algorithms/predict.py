@@ -71,8 +71,9 @@ class Predict(Counting):
     def locate_raster(self, layer: Any, call: Call) -> str:
         if web.is_web(layer):
             return str(self._fetch(layer, call))
-        if layer in _after_layers(call) and _assigned_crs(call) is not None:  # it goes as --crs
-            return call.credentials.take_from(layer)
+        is_assigned = crs_set_in_qgis(layer) is not None
+        if is_assigned and layer in _after_layers(call) and _assigned_crs(call) is not None:
+            return call.credentials.take_from(layer)  # its CRS goes as --crs
         return super().locate_raster(layer, call)
 
     def outputs(self) -> list[Any]:
