@@ -73,7 +73,7 @@ def reaches_border(bounds: Array, block: Box) -> Array:
 
 
 def _pieces(positions: Array, measures: Array, splitter: Splitter | None, block: Box | None) -> list[Piece]:
-    """The pixels are in reading order, with a column of `measures` each. The border of `block` cuts pieces."""
+    """Pixels are in reading order, each with a column of `measures`. The border of `block` cuts pieces."""
     owners = patches(positions)
     waits = np.zeros(len(positions), bool)
     if splitter:
