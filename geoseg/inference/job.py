@@ -62,7 +62,7 @@ def _identity(value: Any) -> object:
     if isinstance(value, np.ndarray):
         return shapely.to_wkb(value).tolist() if value.dtype == object else (value.shape, value.tobytes())
     if is_dataclass(value):
-        return [_identity(getattr(value, field.name)) for field in fields(value)]
+        return [_identity(getattr(value, field.name)) for field in fields(value) if field.compare]
     return value
 
 

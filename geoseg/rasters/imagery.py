@@ -6,7 +6,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, nullcontext, suppress
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, TypeVar
 
@@ -29,6 +29,7 @@ from geoseg.rasters.grid import Grid, usable_grid
 from geoseg.rasters.sources import VERSION_TAG, Dataset, RasterSource, check_whole, local_files
 from geoseg.rasters.stretch import Stretch, ground_stretch
 from geoseg.rasters.strips import STRIP_PIXELS, RowCache
+from geoseg.rasters.thumbnail import Thumbnail, thumbnail_step
 from geoseg.rasters.validity import Validity, has_mask_band
 
 Result = TypeVar("Result")
@@ -122,6 +123,7 @@ class ImageFile:
     date: str | None
     stretch: Stretch | None = None
     glimpse: bytes = b""
+    thumbnail: Thumbnail | None = field(default=None, compare=False)
 
     @property
     def bands(self) -> tuple[int, ...]:
@@ -133,6 +135,11 @@ class ImageFile:
 
     def reader(self) -> "ImageFileReader":
         return ImageFileReader(self)
+
+    def with_thumbnail(self) -> "ImageFile":
+        """The same raster, whose readers in this process fill a thumbnail as they go."""
+        box = self.grid.box
+        return replace(self, thumbnail=Thumbnail(box, thumbnail_step(box), self.channels))
 
     def check_unchanged(self) -> None:
         """Refuse a raster that has been written to since it was opened."""
@@ -315,7 +322,10 @@ class ImageFileReader:
 
     def read(self, box: Box, overview: int | None = None) -> tuple[Array, Array | None]:
         values, valid = self.read_stored(box, overview)
-        return self.imagery.to_bytes(values), valid
+        pixels = self.imagery.to_bytes(values)
+        if self.imagery.thumbnail and overview is None:
+            self.imagery.thumbnail.note(box, pixels, valid)
+        return pixels, valid
 
     def read_stored(self, box: Box, overview: int | None = None) -> tuple[Array, Array | None]:
         def read(dataset: Dataset) -> tuple[Array, Array | None]:

@@ -15,9 +15,10 @@ from PIL import Image
 
 from geoseg.arrays import Array, Box
 from geoseg.rasters.grid import NOWHERE, Grid
-from geoseg.rasters.imagery import Imagery
+from geoseg.rasters.imagery import ImageFile, Imagery
 from geoseg.rasters.resample import read_resampled
 from geoseg.rasters.sources import RasterSource
+from geoseg.rasters.thumbnail import Thumbnail, thumbnail_step
 from geoseg.reports.map_frame import Frame
 from geoseg.reports.pages import svg_path
 from geoseg.schemes import NODATA
@@ -71,33 +72,32 @@ def backdrop(imagery: Imagery, frame: Frame) -> Array | None:
     """The imagery as (rows, columns, RGB) of the drawing. None if reading it would take too long."""
     drawn = _drawn_box(frame)
     fine_enough = [
-        level
-        for level in imagery.levels
-        if _source_box(frame, (level.height, level.width)).shape[1] >= drawn.shape[1]
+        level for level in imagery.levels if _source_box(frame, level.shape).shape[1] >= drawn.shape[1]
     ]
     level = min(fine_enough, key=lambda level: level.width, default=imagery.levels[0])
-    source = _source_box(frame, (level.height, level.width))
-    # Finer than the drawing, so that shrinking smooths it.
-    step = max(1, source.shape[1] // (2 * drawn.shape[1]))
-    whole = source.sampled(step)[0]
+    source, whole = _source_box(frame, level.shape), Box(0, 0, *level.shape)
+    extent = whole if max(source.shape) > max(whole.shape) / 2 else source
+    thumbnail = Thumbnail(extent, thumbnail_step(extent), imagery.channels)
+    if isinstance(imagery, ImageFile) and level.overview is None and extent == whole:
+        thumbnail = imagery.thumbnail or thumbnail
     aligned = source._replace(top=source.top - source.top % _TILE, left=source.left - source.left % _TILE)
     with closing(imagery.reader()) as reader:
+        parts = filter(None, (tile.overlap(source) for tile in aligned.tiles(_TILE, _TILE)))
         tiles = [
             part
-            for tile in aligned.tiles(_TILE, _TILE)
-            if (part := tile.overlap(source)) and (level.overview is not None or reader.touches(part))
+            for part in parts
+            if (level.overview is not None or reader.touches(part)) and not thumbnail.has(part)
         ]
         if sum(math.prod(tile.shape) for tile in tiles) > np.clip(
             math.prod(frame.grid.box.shape), *_BACKDROP_PIXELS
         ):
             return None
-        sampled = np.full((imagery.channels, *whole.shape), 255, np.uint8)
-
-        def sample(tile: Box) -> None:
-            (pixels, valid), (box, part) = reader.read(tile, level.overview), tile.sampled(step)
-            np.copyto(sampled[box.within(whole)], pixels[part], where=True if valid is None else valid[part])
-
-        list(in_order((partial(sample, tile) for tile in tiles), min(4, os.cpu_count() or 1)))
+        reads = in_order(
+            (partial(reader.read, tile, level.overview) for tile in tiles), min(4, os.cpu_count() or 1)
+        )
+        for tile, (pixels, valid) in zip(tiles, reads, strict=True):
+            thumbnail.note(tile, pixels, valid)
+    sampled = thumbnail.pixels[source.sampled(thumbnail.step)[0].within(thumbnail.box)]
     picture = Image.new("RGB", frame.size, "white")
     picture.paste(
         _as_picture(sampled).resize(drawn.shape[::-1], Image.Resampling.BILINEAR), (drawn.left, drawn.top)

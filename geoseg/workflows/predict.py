@@ -16,6 +16,7 @@ from geoseg.buildings.record import Record
 from geoseg.errors import BatchError, InputError, as_path
 from geoseg.inference.dask_cluster import Cluster, connected
 from geoseg.inference.local import Executor
+from geoseg.rasters.imagery import ImageFile
 from geoseg.rasters.sources import (
     PathLike,
     RasterLike,
@@ -180,6 +181,8 @@ def _predict_one(
     options: PredictOptions,
     show: Callable[[int, str], None],
 ) -> Prediction:
+    if isinstance(planned.job.imagery, ImageFile) and options.scheduler is None:
+        planned = replace(planned, job=replace(planned.job, imagery=planned.job.imagery.with_thumbnail()))
     started, job, files = time.perf_counter(), planned.job, delivery.files
     with delivery.drafting() as drafts:
         journal = saved_work(drafts.record)

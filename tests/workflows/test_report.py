@@ -17,6 +17,7 @@ import shapely
 from PIL import Image, ImageColor
 
 import geoseg
+from geoseg.rasters.imagery import ImageFileReader
 from geoseg.reports import damage_maps
 from tests.audit_data import write_zones
 from tests.helpers import (
@@ -278,3 +279,16 @@ def test_a_result_fits_a_notebook(mapped):
     assert [text.get_text() for text in axes.get_legend().get_texts()] == ["no-damage (15)", "destroyed (15)"]
     assert axes.get_xlim() == (500_000, 500_100) and len(axes.images) == 1
     assert len(repr(mapped)) < 200 and "<td>15</td>" in mapped._repr_html_()
+
+
+def test_predict_does_not_read_the_imagery_again_for_its_map(colour_model, monkeypatch):
+    sizes, original = [], ImageFileReader.read
+    monkeypatch.setattr(
+        ImageFileReader,
+        "read",
+        lambda reader, box, *more: sizes.append(box.shape) or original(reader, box, *more),
+    )
+    result = geoseg.predict(write_raster("a.tif", painted(village(600, 600))), model=colour_model)
+    assert (600, 600) not in sizes
+    geoseg.report(result)
+    assert (600, 600) in sizes
