@@ -36,6 +36,9 @@ _DAMAGED_FROM = 0.4
 _TOP_CONFIDENCE = 0.99
 # The classifier must win on this share of resampled reviews.
 _RESAMPLES, _WINS_NEEDED = 400, 0.8
+# Where damage is rare, a sample may hold none, and calling nothing damaged would look as good. With no gain
+# in F1, the model is overruled on damage only if the share with the right grade rises by this much.
+_GAIN_TO_OVERRULE = 0.1
 
 
 @dataclass(frozen=True)
@@ -110,7 +113,8 @@ class Classifier:
 
         def trial(keeps_side: bool) -> Trial:
             grades, _ = self._decide(start + held_out, clues.model_grades, keeps_side)
-            return _trial(clues.model_grades, grades, lessons, self._is_damaged)
+            gain_on_tie = 0 if keeps_side else _GAIN_TO_OVERRULE
+            return _trial(clues.model_grades, grades, lessons, self._is_damaged, gain_on_tie)
 
         # One that finds damage no better than the model does may still tell its grades apart better.
         free, bound = trial(keeps_side=False), trial(keeps_side=True)
@@ -204,7 +208,9 @@ def _start(clues: Clues) -> Array:
     return np.log(chances)
 
 
-def _trial(model_grades: Array, grades: Array, lessons: Lessons, is_damaged: Array) -> Trial:
+def _trial(
+    model_grades: Array, grades: Array, lessons: Lessons, is_damaged: Array, gain_on_tie: float
+) -> Trial:
     # The first row is the sample itself, and the others are bootstrap resamples of it.
     draws = np.random.default_rng(0).poisson(size=(1 + _RESAMPLES, len(grades)))
     draws[0] = 1
@@ -219,6 +225,7 @@ def _trial(model_grades: Array, grades: Array, lessons: Lessons, is_damaged: Arr
         return Skill(round(float(f1[0]), 4) if is_damaged.any() else None, round(float(same[0]), 4))
 
     (old_f1, old_same), (new_f1, new_same) = scores(model_grades), scores(grades)
-    wins = (new_f1 >= old_f1) & (new_f1 + new_same > old_f1 + old_same)
+    needed = np.where(new_f1 == old_f1, gain_on_tie, 0)
+    wins = (new_f1 >= old_f1) & (new_f1 + new_same > old_f1 + old_same + needed)
     is_better = bool(wins[0] and wins[1:].mean() >= _WINS_NEEDED)
     return Trial(skill(old_f1, old_same), skill(new_f1, new_same), is_better)

@@ -54,6 +54,13 @@ def test_grades_are_mended_even_if_damage_is_found_no_better():
     assert (grades == 2 * is_flagged).all()
 
 
+@pytest.mark.parametrize(("false_alarms", "is_overruled"), [(0.05, False), (0.3, True)])
+def test_a_sample_without_damage_overrules_only_many_false_alarms(false_alarms, is_overruled):
+    is_flagged = some(false_alarms)
+    trial, grades, _ = learn(3.0 * is_flagged, 3 * is_flagged, np.zeros(COUNT, int))
+    assert (trial.classifier_is_better and not grades.any()) == is_overruled
+
+
 def test_picked_buildings_do_not_make_damage_look_common():
     is_damaged = some(0.15)
     picked = 100 + np.flatnonzero(is_damaged[100:])
