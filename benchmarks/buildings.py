@@ -117,17 +117,17 @@ def print_given(name: str, graded: pd.DataFrame) -> None:
     assessed = graded[graded.damage != "not-assessed"]
     cleared = (graded.damage[graded.source_damage != "no-damage"] == "no-damage").mean()
     print(
-        f"given, {name}: {len(graded)} footprints, {share_right(graded):.1%} right, "
+        f"given, {name}: {len(graded)} footprints, {is_right(graded).mean():.1%} right, "
         f"{1 - len(assessed) / len(graded):.1%} not assessed, {cleared:.1%} of the damaged called undamaged, "
         f"mean confidence {assessed.confidence.mean():.2f}"
     )
     if name not in VEILS:
         print(f"    F1 {f1_by_grade(graded)}")
-        print(f"    {calibration(assessed.confidence, assessed.damage == assessed.source_damage)}")
+        print(f"    {calibration(assessed.confidence, is_right(assessed))}")
 
 
-def share_right(graded: pd.DataFrame) -> float:
-    return (graded.damage == graded.source_damage).mean()
+def is_right(graded: pd.DataFrame) -> pd.Series:
+    return graded.damage == graded.source_damage
 
 
 def measure(args: argparse.Namespace, folder: Path) -> tuple[dict[str, list], dict[str, list]]:
@@ -180,7 +180,8 @@ def main() -> None:
     squared, plain = (detected[name].truth.iou for name in ("one image", "--no-square"))
     with_corners, without = squared[plain > 0.5].mean(), plain[plain > 0.5].mean()
     damaged, again = (detected[name].found.damaged.sum() for name in ("one image", "vectorize"))
-    right = {name: share_right(graded) for name, graded in given.items()}
+    # Numbers and not shares, as a displaced footprint may leave the imagery.
+    right = {name: is_right(graded).sum() for name, graded in given.items()}
     lost = right["as drawn, --no-align"] - right["displaced, --no-align"]
     recovered = (right["displaced"] - right["displaced, --no-align"]) / lost
     change = right["as drawn"] - right["as drawn, --no-align"]
@@ -190,8 +191,8 @@ def main() -> None:
             f"squaring costs under 0.01 IoU: {without:.3f} to {with_corners:.3f}",
             without - with_corners < 0.01,
         ),
-        verdict(f"alignment recovers 80% of the share graded right: {recovered:.0%}", recovered >= 0.8),
-        verdict(f"and does no harm: {change:+.1%}", change >= 0),
+        verdict(f"alignment recovers 80% of the right grades lost: {recovered:.0%}", recovered >= 0.8),
+        verdict(f"and does no harm: {change:+} footprints", change >= 0),
     ]
     for found, graded, (detected_f1, destroyed_f1, unassessed) in (
         ("one image", "as drawn", (0.58, 0.91, 0.05)),
