@@ -98,7 +98,9 @@ class DamageMaps:
 
     def of_buildings(self) -> DrawnMap:
         scheme, frame = self.counted.record.scheme, self.frame
-        photo = pictures.backdrop(self.imagery, frame) if self.imagery else None
+        photo = (
+            pictures.kept_backdrop(self.counted.record.path, self.imagery, frame) if self.imagery else None
+        )
         ground = (
             self._filled([_PLAIN], np.zeros(self.analysed.shape, int))
             if photo is None

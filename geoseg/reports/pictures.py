@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import shapely
@@ -23,10 +24,12 @@ from geoseg.reports.map_frame import Frame
 from geoseg.reports.pages import svg_path
 from geoseg.schemes import NODATA
 from geoseg.threads import in_order
+from geoseg.vectors.geopackage import open_geopackage
 
 # The pixels that a backdrop may decode: as many as the model saw, within these bounds.
 _BACKDROP_PIXELS, _TILE = (50_000_000, 250_000_000), 2048
 _SEARCH_SIDE, _LARGEST_CHIP = 1000, 800
+_BACKDROP_TABLE = "gpkgext_geoseg_backdrops"
 _HATCH = (255, 255, 255), (190, 190, 190)
 
 
@@ -66,6 +69,24 @@ def class_ids(class_map: RasterSource, frame: Frame) -> Array:
             1, window=window, out_shape=drawn.shape
         )
     return ids
+
+
+def kept_backdrop(record: Path, imagery: Imagery, frame: Frame) -> Array | None:
+    """`backdrop`, by way of the record, so that later reports need not read a whole scene for it."""
+    view = repr(tuple(frame.view))
+    with open_geopackage(record, editing=True) as package:
+        package.database.execute(f"CREATE TABLE IF NOT EXISTS {_BACKDROP_TABLE} (view TEXT, jpeg BLOB)")
+        kept = package.database.execute(
+            f"SELECT jpeg FROM {_BACKDROP_TABLE} WHERE view = ?", [view]
+        ).fetchone()
+    if kept:
+        return np.asarray(Image.open(io.BytesIO(kept[0])))
+    if (photo := backdrop(imagery, frame)) is None:
+        return None
+    Image.fromarray(photo).save(jpeg := io.BytesIO(), "JPEG", quality=92)
+    with open_geopackage(record, editing=True) as package:
+        package.database.execute(f"INSERT INTO {_BACKDROP_TABLE} VALUES (?, ?)", [view, jpeg.getvalue()])
+    return np.asarray(Image.open(jpeg))
 
 
 def backdrop(imagery: Imagery, frame: Frame) -> Array | None:

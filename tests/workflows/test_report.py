@@ -281,7 +281,7 @@ def test_a_result_fits_a_notebook(mapped):
     assert len(repr(mapped)) < 200 and "<td>15</td>" in mapped._repr_html_()
 
 
-def test_predict_does_not_read_the_imagery_again_for_its_map(colour_model, monkeypatch):
+def test_the_imagery_is_not_read_again_for_the_map(colour_model, monkeypatch):
     sizes, original = [], ImageFileReader.read
     monkeypatch.setattr(
         ImageFileReader,
@@ -289,6 +289,8 @@ def test_predict_does_not_read_the_imagery_again_for_its_map(colour_model, monke
         lambda reader, box, *more: sizes.append(box.shape) or original(reader, box, *more),
     )
     result = geoseg.predict(write_raster("a.tif", painted(village(600, 600))), model=colour_model)
+    geoseg.report(result)
     assert (600, 600) not in sizes
+    edit(result.buildings, "DROP TABLE gpkgext_geoseg_backdrops")
     geoseg.report(result)
     assert (600, 600) in sizes
