@@ -10,11 +10,13 @@ from rasterio import warp
 
 from geoseg.arrays import Array, Box
 from geoseg.rasters.grid import Grid
+from geoseg.rasters.sources import GDAL_ERRORS
 from geoseg.reports.pages import svg_line
 
 WIDTH = 800
 # Height over width. The tallest leaves room for the totals on the same sheet of Letter paper.
 _FLATTEST, _TALLEST = 0.75, 1.0
+_WIDEST_DEGREES = 30
 _LETTER_WIDTH, _LINE_HEIGHT = 9.8, 20
 
 
@@ -68,19 +70,22 @@ class Frame:
         """Degrees clockwise from the top of the drawing."""
         if not self.grid.is_on_earth:
             return None
-        ((east, north),) = self.grid.ground_measures(self._corners().mean(axis=0)[None], np.array([[0, -1]]))[
-            1
-        ]
+        middle = self._corners().mean(axis=0, keepdims=True)
+        _, ((east, north),) = self.grid.ground_measures(middle, np.array([[0, -1]]))
         return None if np.isnan(east) else round(-math.degrees(math.atan2(east, north)), 1)
 
     def corners_in_degrees(self) -> Array | None:
-        """Longitudes go on past 180 where the frame does."""
-        if not (self.grid.is_on_earth and self.grid.gsd()):
+        """Longitudes go on past 180 where the frame does. None unless it shows a small part of the Earth."""
+        if not self.grid.is_on_earth:
             return None
-        east, north = warp.transform(
-            self.grid.crs, "EPSG:4326", *self.grid.to_crs_coordinates(self._corners()).T
-        )
-        return np.column_stack([np.unwrap(east, period=360), north])
+        points = self.grid.to_crs_coordinates(self._corners())
+        try:
+            east, north = warp.transform(self.grid.crs, "EPSG:4326", *points.T)
+        except GDAL_ERRORS:
+            return None
+        corners = np.column_stack([np.unwrap(east, period=360), north])
+        spans = np.ptp(corners, axis=0)
+        return corners if ((spans > 0) & (spans < _WIDEST_DEGREES)).all() else None
 
     def grid_lines(self) -> list[GridLine]:
         if (corners := self.corners_in_degrees()) is None:

@@ -22,9 +22,13 @@ _MOST_OUTLINES = 5000
 def plot_record(record: Record, imagery: Imagery | None, axes: Axes | None) -> Axes:
     """In the imagery's CRS, so that other layers can be drawn on the same axes."""
     axes = axes or pyplot.subplots(figsize=(8, 8))[1]
-    grid, frame = record.grid, Frame(record.grid, record.grid.box)
+    grid, frame = record.grid, Frame.around(record.grid, record.grid.box)
+    view = frame.view
     from_pixels = Affine2D(np.reshape(grid.transform, (3, 3))) + axes.transData
-    placing: dict[str, Any] = {"extent": (0, grid.width, grid.height, 0), "transform": from_pixels}
+    placing: dict[str, Any] = {
+        "extent": (view.left, view.right, view.bottom, view.top),
+        "transform": from_pixels,
+    }
     if imagery and (photo := pictures.backdrop(imagery, frame)) is not None:
         axes.imshow(photo, **placing)
     if not record.scheme.grades and (class_map := record.class_map()):

@@ -131,7 +131,7 @@ def worst_clusters(record: Record, buildings: Buildings, centres: Array, zones: 
             place = warp.transform(
                 grid.crs, "EPSG:4326", *grid.to_crs_coordinates(centres[hit].mean(axis=0)[None]).T
             )
-            longitude, latitude = np.ravel(place).round(5).tolist()
+            longitude, latitude = ((np.ravel(place) + 180) % 360 - 180).round(5).tolist()
         zone = Counter(zones[hit]).most_common(1)[0][0]
         column, row = middle.round(1).tolist()
         clusters.append(

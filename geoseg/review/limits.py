@@ -30,7 +30,7 @@ def upper_limit(buildings: Array, sampled: Array, hits: Array, least: Array, mos
 
 def _tested_limit(buildings: Array, sampled: Array, hits: Array, least: Array, most: Array) -> Array:
     sizes = np.maximum(buildings, 1)
-    ceiling = most / sizes
+    ceiling = np.minimum(most / sizes, 1)  # projected counts are floats, and may round above
     found = np.where(sampled > 0, hits / np.maximum(sampled, 1), 1).clip(least / sizes, ceiling)
     # The size of a sample with replacement that would be as precise.
     effective = np.maximum(sampled * (sizes - 1) / np.maximum(sizes - sampled, 1), 1)

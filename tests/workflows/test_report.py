@@ -14,6 +14,7 @@ import numpy as np
 import pandas
 import pytest
 import shapely
+from affine import Affine
 from PIL import Image, ImageColor
 
 import geoseg
@@ -24,6 +25,7 @@ from tests.helpers import (
     painted,
     read_buildings,
     run,
+    utm,
     village,
     village_houses,
     write_colour_model,
@@ -294,3 +296,20 @@ def test_the_imagery_is_not_read_again_for_the_map(colour_model, monkeypatch):
     edit(result.buildings, "DROP TABLE gpkgext_geoseg_backdrops")
     geoseg.report(result)
     assert (600, 600) in sizes
+
+
+@pytest.mark.parametrize(
+    ("transform", "crs", "label"),
+    [
+        (Affine(5e-6, 0, 179.9995, 0, -5e-6, -17), 4326, "179.9998°W"),
+        (utm() @ Affine.rotation(40), 32633, "45.1530°N"),
+        (Affine(0.5, 0, -50, 0, -0.5, 40), 3031, None),
+        (Affine(1.8, 0, -180, 0, -1.2, 90), 4326, None),
+    ],
+)
+def test_the_map_has_a_coordinate_grid_wherever_one_can_be_drawn(transform, crs, label, colour_model):
+    result = geoseg.predict(
+        write_raster("a.tif", painted(village()), transform, crs), model=colour_model, gsd=0.5
+    )
+    ticks = re.findall(r'class="tick"[^>]*>([^<]*)', result.report.read_text("utf-8"))
+    assert label in ticks if label else not ticks
