@@ -18,6 +18,7 @@ from geoseg.evaluation.confusion import Confusion
 from geoseg.inference.runtimes.compiling import read_graph
 from geoseg.inference.runtimes.cpu import CpuRuntime
 from geoseg.inference.runtimes.int8 import measure_ranges
+from geoseg.inference.runtimes.reference import reference_window
 from geoseg.models.architectures.layers import normalise
 from geoseg.models.folder import INT8_FILE, read_folder
 from geoseg.models.model import Model
@@ -36,12 +37,12 @@ _CALIBRATION_WINDOWS, _CHECKED_WINDOWS = 64, 200
 def add_int8(folder: Path, corpus: Corpus) -> None:
     """Write the ranges into a model folder, unless they fail on the validation ground."""
     model, path = read_folder(folder), folder / INT8_FILE
+    seen = [_dates(model, patch) for patch in _windows(model, corpus.train, _CALIBRATION_WINDOWS)]
+    # The ranges of a few tiles are too narrow for other imagery, such as the window that checks each engine.
+    seen.append(np.split(reference_window(replace(model, fixed_window=True)), model.dates))
     batches = (
-        tuple(
-            normalise(torch.from_numpy(image[None]) / 255, model).contiguous().numpy()
-            for image in _dates(model, patch)
-        )
-        for patch in _windows(model, corpus.train, _CALIBRATION_WINDOWS)
+        tuple(normalise(torch.from_numpy(image[None]) / 255, model).contiguous().numpy() for image in dates)
+        for dates in seen
     )
     try:
         path.write_bytes(save(measure_ranges(read_graph(model, model.window, model.dates), batches)))

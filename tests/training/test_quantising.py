@@ -62,11 +62,11 @@ def test_calibration_is_kept_only_if_it_passes_its_check(town, monkeypatch):
 
 
 @pytest.mark.parametrize("fault", ["cut short", "another shape"])
-def test_damaged_ranges_are_named(fault):
+def test_damaged_ranges_are_named_and_not_used(fault, caplog):
     path = Path(shutil.copytree(BUNDLED / "damage", "model"), "int8.safetensors")
     if fault == "cut short":
         path.write_bytes(path.read_bytes()[:500])
     else:
         save_file({name: rows[:, :3].copy() for name, rows in load_file(path).items()}, path)
-    with pytest.raises(geoseg.InputError, match=r"int8\.safetensors"):
-        geoseg.predict(TOWN, model="model", device="cpu")
+    assert geoseg.predict(TOWN, model="model", device="cpu").precision != "int8"
+    assert "int8.safetensors" in caplog.text

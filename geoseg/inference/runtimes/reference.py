@@ -27,7 +27,7 @@ def fault_of(runtime: Runtime, model: Model) -> str | None:
     path = cache_folder() / f"{hashlib.sha256(repr(facts).encode()).hexdigest()[:32]}.verdict"
     with suppress(OSError):
         return path.read_text(encoding="utf-8") or None
-    window = _reference_window(model)
+    window = reference_window(model)
     expected = _scores(CpuRuntime(model, "float32"), window, model)
     try:
         found = _scores(runtime, window, model)
@@ -49,7 +49,7 @@ def _scores(runtime: Runtime, window: Array, model: Model) -> Array:
     return scores
 
 
-def _reference_window(model: Model) -> Array:
+def reference_window(model: Model) -> Array:
     """Roofs of many colours on grainy ground. Both dates, if the model takes two."""
     shape = model.window if model.fixed_window else (_SIDE, _SIDE)
     random, bands = np.random.default_rng(0), len(model.bands)
