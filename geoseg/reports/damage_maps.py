@@ -25,7 +25,7 @@ from geoseg.zones.counts import ZoneCounts
 # A share of fewer buildings than this is too much a matter of chance to shade a zone by.
 FEWEST_TO_SHADE = 10
 _MOST_DOTS, _MOST_OUTLINED_ZONES, _MOST_LABELLED_ZONES = 4000, 400, 30
-_DENSITY_CELL, _LONGEST_NAME = 10, 26
+_DENSITY_CELL, _LONGEST_NAME = 10, 32
 _PLAIN, _TOO_FEW = "#f4f2ec", "#d9d9d9"
 # ColorBrewer's YlOrRd.
 _DENSITY_COLOURS = ("#fed976", "#fd8d3c", "#e31a1c", "#800026")

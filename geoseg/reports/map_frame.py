@@ -17,7 +17,7 @@ WIDTH = 800
 # Height over width. The tallest leaves room for the totals on the same sheet of Letter paper.
 _FLATTEST, _TALLEST = 0.75, 1.0
 _WIDEST_DEGREES = 30
-_LETTER_WIDTH, _LINE_HEIGHT = 9.8, 20
+_LETTER_WIDTH, _LINE_HEIGHT = 10.6, 20
 
 
 class GridLine(NamedTuple):
