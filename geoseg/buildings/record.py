@@ -75,7 +75,11 @@ class Record:
             return None
         with open_geopackage(path) as package:
             layers = tuple(layer for layer in LAYERS if package.fields(layer))
-            if "buildings" in layers and not package.fields("buildings").keys() >= FIRST_FORMAT_FIELDS:
+            if "buildings" in layers and (
+                missing := FIRST_FORMAT_FIELDS - package.fields("buildings").keys()
+            ):
+                if package.fields(_DESCRIPTION_TABLE):
+                    raise InputError(f"{path}: its layer 'buildings' has lost the field '{min(missing)}'")
                 return None
             if package.fields(_DESCRIPTION_TABLE):
                 (text,) = package.database.execute(f"SELECT description FROM {_DESCRIPTION_TABLE}").fetchone()

@@ -41,7 +41,10 @@ class Counted:
 def recount(record: Record, new_zones: Zoning | None) -> Counted:
     """`new_zones` replace those that the record has."""
     if new_zones:
+        # Whatever would stop the count must do so while the earlier zones are still there.
         _find_class_map(record)
+        if "zones" in record.layers:
+            record.buildings()
         write_zones(record.path, "zones", new_zones, {}, {zone: {} for zone in new_zones.zones})
         layers = tuple(layer for layer in LAYERS if layer in (*record.layers, "zones"))
         record = replace(record, layers=layers, description=replace(record.description, zones_digest=None))

@@ -101,8 +101,14 @@ def test_an_unknown_grade_is_named_and_changes_nothing(mapped):
     review(mapped.buildings, "'wrecked'", "building_id = 7")
     page = mapped.report.read_bytes()
     with pytest.raises(geoseg.InputError, match="building 7 has the damage 'wrecked'"):
-        geoseg.report(mapped)
-    assert mapped.report.read_bytes() == page
+        geoseg.report(mapped, zones=write_zones(HALVES[:1], name=["other"]))
+    assert mapped.report.read_bytes() == page and set(mapped.read_zones().zone) == {"west", "east"}
+
+
+def test_a_record_that_has_lost_a_field_is_not_overwritten(mapped, colour_model):
+    edit(mapped.buildings, "ALTER TABLE buildings DROP confidence")
+    with pytest.raises(geoseg.InputError, match="has lost the field 'confidence'"):
+        geoseg.predict("survey/village.tif", "survey/out", model=colour_model, overwrite=True)
 
 
 def test_a_record_rewritten_by_another_program_is_counted(mapped):
