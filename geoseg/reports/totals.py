@@ -13,6 +13,8 @@ from geoseg.review.estimates import MIN_SAMPLE, Estimates, Reviews, damaged_flag
 from geoseg.schemes import NOT_ASSESSED
 from geoseg.zones.counts import ZoneCounts
 
+# By the width of the survey.
+_CLUSTER_SIDES_M = {350: 60, 1500: 120, 20_000: 300, np.inf: 600}
 _CLUSTERS, _FEWEST_IN_CLUSTER = 4, 3
 
 
@@ -113,7 +115,7 @@ def worst_clusters(record: Record, buildings: Buildings, centres: Array, zones: 
     if not pixel_m or not damaged.size:
         return []
     extent_m = np.ptp(centres[standing], axis=0).max() * pixel_m
-    side_m = 120 if extent_m < 1500 else 300 if extent_m < 20_000 else 600
+    side_m = next(side for widest, side in _CLUSTER_SIDES_M.items() if extent_m < widest)
     cell = side_m / 3 / pixel_m
     # A square is three cells a side, around any cell that has damage in or beside it.
     cells, counts = np.unique((centres[damaged] // cell) @ (1, 1j), return_counts=True)
