@@ -27,7 +27,8 @@ maps, counts = (rasterio.open(truth), rasterio.open(predicted)), []
 for zone in zones.geometry:
     a, b = (rasterio.mask.mask(each, [zone], crop=True)[0].ravel() for each in maps)
     known = (a != 255) & (b != 255)
-    counts.append(confusion_matrix(a[known], b[known], labels=range(5)).tolist())
+    found = confusion_matrix(a[known], b[known], labels=range(5)) if known.any() else np.zeros((5, 5))
+    counts.append(found.tolist())
 json.dump(counts, open(output, "w"))
 """,
     # It counts one raster's values, so it gets both maps as one, made beforehand and not timed.

@@ -101,14 +101,15 @@ def backdrop(imagery: Imagery, frame: Frame) -> Array | None:
     thumbnail = Thumbnail(extent, thumbnail_step(extent), imagery.channels)
     if isinstance(imagery, ImageFile) and level.overview is None and extent == whole:
         thumbnail = imagery.thumbnail or thumbnail
-    aligned = source._replace(top=source.top - source.top % _TILE, left=source.left - source.left % _TILE)
     with closing(imagery.reader()) as reader:
-        parts = filter(None, (tile.overlap(source) for tile in aligned.tiles(_TILE, _TILE)))
-        tiles = [
-            part
-            for part in parts
-            if (level.overview is not None or reader.touches(part)) and not thumbnail.has(part)
-        ]
+
+        def unread(box: Box, side: int) -> list[Box]:
+            aligned = box._replace(top=box.top - box.top % side, left=box.left - box.left % side)
+            parts = filter(None, (tile.overlap(box) for tile in aligned.tiles(side, side)))
+            may_have_data = (part for part in parts if level.overview is not None or reader.touches(part))
+            return [part for part in may_have_data if not thumbnail.has(part)]
+
+        tiles = [part for tile in unread(source, _TILE) for part in unread(tile, _TILE // 4)]
         if sum(math.prod(tile.shape) for tile in tiles) > np.clip(
             math.prod(frame.grid.box.shape), *_BACKDROP_PIXELS
         ):
