@@ -298,10 +298,10 @@ def test_the_imagery_is_not_read_again_for_the_map(colour_model, monkeypatch):
     )
     result = geoseg.predict(write_raster("a.tif", painted(village(600, 600))), model=colour_model)
     geoseg.report(result)
-    assert (600, 600) not in sizes
+    assert (512, 512) not in sizes
     edit(result.buildings, "DROP TABLE gpkgext_geoseg_backdrops")
     geoseg.report(result)
-    assert (600, 600) in sizes
+    assert (512, 512) in sizes
 
 
 @pytest.mark.parametrize(
