@@ -1,6 +1,7 @@
 """Running tasks on threads, a bounded way ahead of their consumer."""
 
 import atexit
+import os
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
@@ -11,6 +12,8 @@ from typing import Any, TypeVar
 
 Result = TypeVar("Result")
 
+# For reading and counting, where each thread holds a strip or a block in memory.
+FEW_THREADS = min(4, os.cpu_count() or 1)
 _WAITING_THREADS = 16
 # On a thread of `in_order`: set once nobody wants its results.
 _unwanted: ContextVar[threading.Event | None] = ContextVar("unwanted", default=None)

@@ -4,7 +4,6 @@ Which buildings there are, their outlines and their grades follow from the class
 model and its class map give the same ones.
 """
 
-import os
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -25,7 +24,7 @@ from geoseg.buildings.grading import Evidence, best_grades
 from geoseg.buildings.ground import HIDDEN, describe_ground
 from geoseg.rasters.grid import Grid
 from geoseg.schemes import NODATA, Scheme
-from geoseg.threads import in_order
+from geoseg.threads import FEW_THREADS, in_order
 
 BLOCK_SIZE = 2048
 NOMINAL_PIXEL_M = 0.5
@@ -150,7 +149,7 @@ class Finder:
             return box, self.find(view_of(box))
 
         tasks = (partial(find, box) for box in self.grid.box.tiles(BLOCK_SIZE, BLOCK_SIZE))
-        return in_order(tasks, min(4, os.cpu_count() or 1))
+        return in_order(tasks, FEW_THREADS)
 
 
 class Detected(NamedTuple):

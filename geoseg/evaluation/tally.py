@@ -1,7 +1,6 @@
 """Streaming over predictions and their truth, which leaves only counts."""
 
 import math
-import os
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -20,12 +19,12 @@ from geoseg.evaluation.strips import StripCounter, StripCounts, Unit, cells_at
 from geoseg.inference.dask_cluster import Cluster
 from geoseg.rasters.grid import Grid
 from geoseg.schemes import Scheme
-from geoseg.threads import in_order
+from geoseg.threads import FEW_THREADS, in_order
 from geoseg.zones.membership import holders
 from geoseg.zones.zoning import Zoning
 
 _STRIP_ROWS, _STRIP_PIXELS = 512, 2**22
-_MAX_THREADS, _STRIPS_PER_TASK = 4, 16
+_STRIPS_PER_TASK = 16
 
 
 @dataclass(frozen=True)
@@ -177,8 +176,7 @@ def _units_at(centres: Array, counter: StripCounter) -> list[Unit]:
 
 def _counted(counter: StripCounter, strips: list[Box], cluster: Cluster | None) -> Iterator[StripCounts]:
     if cluster is None:
-        threads = min(_MAX_THREADS, os.cpu_count() or 1)
-        return in_order((partial(counter.count, box) for box in strips), threads, ahead=2)
+        return in_order((partial(counter.count, box) for box in strips), FEW_THREADS, ahead=2)
     batches = (strips[start : start + _STRIPS_PER_TASK] for start in range(0, len(strips), _STRIPS_PER_TASK))
     return chain.from_iterable(cluster.in_order(_count_all, counter, batches))
 

@@ -69,10 +69,6 @@ class _UnreadableError(InputError):
     """GDAL failed, which with a server may pass."""
 
 
-def optional_path(path: PathLike | None) -> Path | None:
-    return None if path is None else Path(path)
-
-
 @dataclass(frozen=True)
 class RasterSource:
     """A raster's path or URL. `str()` gives a form without credentials, for messages and tags."""

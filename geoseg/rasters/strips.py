@@ -1,6 +1,5 @@
 """Reading part of a strip decodes all of it, so what is made from wide strips is kept for the neighbours."""
 
-import os
 import threading
 from collections.abc import Callable, Hashable
 from functools import partial
@@ -8,11 +7,10 @@ from functools import partial
 import numpy as np
 
 from geoseg.arrays import Array, Box
-from geoseg.threads import in_order
+from geoseg.threads import FEW_THREADS, in_order
 
 # How many of a file's pixels to decode at a time.
 STRIP_PIXELS = 2**23
-_THREADS = min(4, os.cpu_count() or 1)
 _MOST_BYTES = 96 * 2**20
 
 
@@ -30,7 +28,7 @@ class RowCache:
         with self._turn:
             missing = [top for top in tops if (kind, top) not in self._kept]
             tasks = [partial(make, top) for top in missing]
-            made = (task() for task in tasks) if self._in_turn else in_order(tasks, _THREADS)
+            made = (task() for task in tasks) if self._in_turn else in_order(tasks, FEW_THREADS)
             self._kept |= {(kind, top): rows for top, rows in zip(missing, made, strict=True)}
             parts = [self._kept[kind, top][..., box.left : box.right] for top in tops]
             while sum(rows.nbytes for rows in self._kept.values()) > _MOST_BYTES:

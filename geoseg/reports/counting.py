@@ -82,13 +82,14 @@ def recount(record: Record, new_zones: Zoning | None) -> Counted:
 def _queued(package: GeoPackage, buildings: Buildings, centres: Array) -> Buildings:
     """The order is drawn once: a sample is random only if it was fixed before the reviews."""
     drawn = buildings.has_imagery & buildings.is_mapped & np.isfinite(centres[:, 0])
-    if drawn.any() and not buildings.review_order.any():
+    if not drawn.any():
+        return buildings
+    if not buildings.review_order.any():
         order = np.zeros(len(buildings), int)
         order[drawn] = review_order(buildings.model_grades[drawn], centres[drawn])
         package.update("buildings", buildings.rows[drawn].tolist(), {"review_order": order[drawn].tolist()})
         buildings = replace(buildings, review_order=order)
-    if drawn.any():
-        package.database.execute("CREATE INDEX IF NOT EXISTS buildings_queue ON buildings (review_order)")
+    package.database.execute("CREATE INDEX IF NOT EXISTS buildings_queue ON buildings (review_order)")
     return buildings
 
 

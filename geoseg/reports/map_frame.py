@@ -132,9 +132,6 @@ class Labels:
     placed: list[Label] = field(default_factory=list)
     _taken: list[shapely.Polygon] = field(default_factory=list)
 
-    def reserve(self, shape: shapely.Polygon) -> None:
-        self._taken.append(shape)
-
     def add(self, lines: tuple[str, ...], x: float, y: float) -> bool:
         """At (x, y), or as near above or below it as there is room."""
         half_width = (

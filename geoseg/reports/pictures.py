@@ -3,7 +3,6 @@
 import base64
 import io
 import math
-import os
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -23,7 +22,7 @@ from geoseg.rasters.thumbnail import Thumbnail, thumbnail_step
 from geoseg.reports.map_frame import Frame
 from geoseg.reports.pages import svg_path
 from geoseg.schemes import NODATA
-from geoseg.threads import in_order
+from geoseg.threads import FEW_THREADS, in_order
 from geoseg.vectors.geopackage import open_geopackage
 
 # The pixels that a backdrop may decode: as many as the model saw, within these bounds.
@@ -114,9 +113,7 @@ def backdrop(imagery: Imagery, frame: Frame) -> Array | None:
             math.prod(frame.grid.box.shape), *_BACKDROP_PIXELS
         ):
             return None
-        reads = in_order(
-            (partial(reader.read, tile, level.overview) for tile in tiles), min(4, os.cpu_count() or 1)
-        )
+        reads = in_order((partial(reader.read, tile, level.overview) for tile in tiles), FEW_THREADS)
         for tile, (pixels, valid) in zip(tiles, reads, strict=True):
             thumbnail.note(tile, pixels, valid)
     sampled = thumbnail.pixels[source.sampled(thumbnail.step)[0].within(thumbnail.box)]

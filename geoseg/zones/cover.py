@@ -1,6 +1,5 @@
 """The ground that each class covers in each zone."""
 
-import os
 from functools import partial
 from typing import NamedTuple
 
@@ -12,7 +11,7 @@ from geoseg.rasters.grid import Grid
 from geoseg.rasters.masks import ClassRaster, open_mask
 from geoseg.rasters.sources import RasterSource
 from geoseg.schemes import Scheme
-from geoseg.threads import in_order
+from geoseg.threads import FEW_THREADS, in_order
 from geoseg.vectors.placement import outline, polygon_runs, reprojected
 from geoseg.zones.zoning import Zoning
 
@@ -42,7 +41,7 @@ def zone_cover(class_map: RasterSource, grid: Grid, scheme: Scheme, zones: Zonin
 
     areas = np.zeros((len(shapes), len(scheme.classes)))
     tasks = (partial(measure, strip) for strip in grid.box.tiles(_STRIP_ROWS, _STRIP_COLUMNS))
-    for near, found in in_order(tasks, min(4, os.cpu_count() or 1)):
+    for near, found in in_order(tasks, FEW_THREADS):
         areas[near] += found
     wholes = np.full(len(shapes), np.nan)
     seen = np.flatnonzero(areas.any(axis=1))

@@ -2,7 +2,6 @@
 
 import logging
 import math
-import os
 import pickle
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -22,7 +21,7 @@ from geoseg.buildings.footprints.scores import ScoreRaster
 from geoseg.buildings.footprints.spool import Entries, Spool, is_in
 from geoseg.buildings.footprints.survey import result_type, survey
 from geoseg.buildings.grading import Grader, nullable
-from geoseg.threads import in_order
+from geoseg.threads import FEW_THREADS, in_order
 from geoseg.vectors.files import Layer
 from geoseg.vectors.formats import Features
 from geoseg.vectors.placement import outline, reprojected
@@ -125,7 +124,7 @@ class Footprints:
         )
         shape, path = (max(1, self.given.count),), self.scores.path.with_suffix(".npy")
         results = np.lib.format.open_memmap(path, "w+", result_type(self.scores), shape)
-        for numbers, rows, unmatched in in_order(tasks, min(4, os.cpu_count() or 1)):
+        for numbers, rows, unmatched in in_order(tasks, FEW_THREADS):
             results[numbers] = rows
             self.unmatched.add(unmatched.outlines(), unmatched.figures)
         return results
