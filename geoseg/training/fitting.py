@@ -68,6 +68,10 @@ def fit(network: torch.nn.Module, run: TrainingRun, hardware: Hardware, report: 
 def _train(network: bytes, run: TrainingRun, report: StepCallback, fabric: Fabric) -> None:
     with _quiet():
         Loop(fabric, pickle.loads(network), run, report).finish()
+    if fabric.world_size > 1:
+        # A process that exits while the group's threads are still at work can abort.
+        fabric.barrier()
+        torch.distributed.destroy_process_group()
 
 
 def precision_on(device: str, wanted: str) -> Any:
