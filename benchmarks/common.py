@@ -90,19 +90,25 @@ def f1_over(images: Sequence[Path], model: str | Path, output: Path) -> dict[str
 class Run:
     seconds: float
     peak_mb: int
+    cpu_seconds: float
 
 
 def timed(*command: object) -> Run:
-    """Wall time and peak resident memory of one process."""
+    """Wall time, peak resident memory and CPU time of one process."""
     environment = {**os.environ, "ORT_DISABLE_TELEMETRY": "1"}
-    started, peak = time.perf_counter(), 0
+    started, peak, earlier = time.perf_counter(), 0, _children_cpu_seconds()
     process = psutil.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, env=environment)
     while process.poll() is None:
         peak = max(peak, process.memory_info().rss)
         time.sleep(0.01)
     if process.returncode:
         sys.exit(f"failed: {command}")
-    return Run(time.perf_counter() - started, peak // 2**20)
+    return Run(time.perf_counter() - started, peak // 2**20, _children_cpu_seconds() - earlier)
+
+
+def _children_cpu_seconds() -> float:
+    times = os.times()
+    return times.children_user + times.children_system
 
 
 def verdict(what: str, met: bool) -> bool:

@@ -1,4 +1,4 @@
-"""Training samples per second on a CPU, beside a stock TorchGeo RasterDataset, random sampler and trainer."""
+"""Training on a CPU: the cost of a two-step run, and samples per second beside stock TorchGeo."""
 
 import argparse
 import shutil
@@ -19,7 +19,7 @@ from torchgeo.trainers import SemanticSegmentationTask
 
 import geoseg
 from benchmarks.accuracy import at_5_cm
-from benchmarks.common import tile_pairs, verdict
+from benchmarks.common import GEOSEG, tile_pairs, timed, verdict
 from geoseg.data.datasets import SceneDataset
 from geoseg.models.architectures.registry import build_network, new_architecture
 from geoseg.training.fitting import precision_on
@@ -117,11 +117,22 @@ def ours(data: Path, network: str) -> tuple[float, float, float]:
     return rate(ticks), sum(loading) / len(loading) * rate(ticks), ticks[0] - started
 
 
+def two_steps(data: Path) -> bool:
+    with TemporaryDirectory() as scratch:
+        command = [GEOSEG, "train", data, "-o", Path(scratch, "model"), "--steps", "2", "--init", "damage"]
+        seconds = timed(*command, "--device", "cpu").cpu_seconds
+    return verdict(f"two steps in 30 s of CPU time, whole process: {seconds:.1f} s", seconds <= 30)
+
+
 def main() -> None:
     arguments = argparse.ArgumentParser(description=__doc__)
-    arguments.add_argument("tiles", type=Path, help="a folder of georeferenced images/ and masks/")
-    pairs = [pair for pair in tile_pairs(arguments.parse_args().tiles) if pair[0].match("*michael*_post.tif")]
-    verdicts = []
+    arguments.add_argument("data", type=Path, help="a data set with train/ and val/, in xBD's classes")
+    arguments.add_argument("--two-steps", action="store_true", help="time only the two-step run")
+    args = arguments.parse_args()
+    verdicts = [two_steps(args.data)]
+    if args.two_steps:
+        sys.exit(not all(verdicts))
+    pairs = [pair for pair in tile_pairs(args.data / "val") if pair[0].match("*michael*_post.tif")]
     with TemporaryDirectory() as scratch:
         for name, count in ("satellite", len(pairs)), ("drone", 4):
             data = Path(scratch, name)

@@ -5,6 +5,7 @@ recipe, trained without the events in DATA.
 """
 
 import argparse
+import math
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -16,6 +17,7 @@ from geoseg.rasters.sources import gdal_session
 from geoseg.training.calibration import calibrate
 from geoseg.training.corpus import TrainingData, load_corpus
 from geoseg.training.recipes import Recipe
+from geoseg.training.validation import labelled_windows
 
 
 def main() -> None:
@@ -26,7 +28,8 @@ def main() -> None:
     twin, data = read_folder(args.twin), TrainingData(args.data, find_samples(args.data))
     with gdal_session(), TemporaryDirectory() as scratch:
         corpus = load_corpus(data, Recipe(), twin, Path(scratch), lambda *_: None, twin.takes_before)
-        calibration = calibrate(load_network(twin), twin, corpus.scenes)
+        patches = labelled_windows(twin, corpus.scenes, math.inf, lambda *_: None)
+        calibration = calibrate(load_network(twin), twin, patches)
     write_description(replace(read_folder(args.model), calibration=calibration), args.model)
     print(calibration)
 

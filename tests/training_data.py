@@ -80,7 +80,7 @@ def labels_of(scene):
 def skip_export(monkeypatch):
     """Exporting a graph takes longer than a tiny run does."""
 
-    def save_weights_only(network, model, folder, half):
+    def save_weights_only(network, model, folder, half, like):
         save_file({k: v.contiguous() for k, v in network.state_dict().items()}, folder / "model.safetensors")
         write_description(model, folder)
         (folder / "model.onnx").touch()

@@ -25,14 +25,15 @@ def bar() -> Iterator["ProgressCallback"]:
 
         if bars and (bars[0].total != progress.total or bars[0].n > progress.done):
             bars.pop().close()
+        task = click.format_filename(progress.task[-60:])
         if not bars:
             layout = "{percentage:3.0f}% |{bar:30}| {elapsed} gone, {remaining} left  {desc}"
             # In a log file, each redraw stays.
-            interval = _INTERVAL_S if sys.stderr.isatty() else 10
+            pace = {"mininterval": _INTERVAL_S if sys.stderr.isatty() else 10, "miniters": 0}
             bars.append(
-                tqdm(total=progress.total, initial=progress.done, bar_format=layout, mininterval=interval)
+                tqdm(desc=task, total=progress.total, initial=progress.done, bar_format=layout, **pace)
             )
-        bars[0].set_description_str(click.format_filename(progress.task[-60:]), refresh=False)
+        bars[0].set_description_str(task, refresh=False)
         bars[0].update(progress.done - bars[0].n)
 
     try:

@@ -24,5 +24,6 @@ def train(as_json: bool, **settings: Any) -> None:
     are given by --labels. After an interruption, the same command goes on where it stopped.
     """
     with display.running() as progress:
+        training_options.load_libraries(progress)
         result = geoseg.train(progress=progress, **settings)
     training_options.echo_training(result, as_json)

@@ -1,7 +1,9 @@
 """What the commands that train have in common."""
 
+import gc
 import tomllib
 from collections.abc import Callable
+from importlib import import_module
 from typing import Any
 
 import click
@@ -87,6 +89,18 @@ running = options.together(
 )
 
 
+def load_libraries(progress: Callable[["geoseg.Progress"], None]) -> None:
+    """This takes seconds. A quarter of them would go on searching the new modules for garbage."""
+    progress(geoseg.Progress("Loading the libraries", 0, 1))
+    gc.disable()
+    try:
+        import_module("geoseg.workflows.train")
+    finally:
+        gc.freeze()
+        gc.enable()
+    progress(geoseg.Progress("Loading the libraries", 1, 1))
+
+
 def echo_training(result: "geoseg.Training | None", as_json: bool) -> None:
     if result is None:
         return
@@ -113,7 +127,7 @@ def echo_training(result: "geoseg.Training | None", as_json: bool) -> None:
         click.echo(f"    {name:<{width}}  " + ("absent" if score is None else f"{score:.3f}"))
     if result.initial_miou is not None:
         means = f"{result.initial_miou:.3f} before training and {result.trained_miou or 0:.3f} after"
-        click.echo(f"  The mean was {means}.")
+        click.echo(f"  {'On a sample of that ground, the' if result.sampled else 'The'} mean was {means}.")
         if result.forgotten:
             click.echo(f"  Training made the model forget {' and '.join(result.forgotten)}.")
         click.echo(f"  The {'trained' if result.kept_step else 'starting'} model is kept.")

@@ -18,15 +18,48 @@ from geoseg.errors import InputError
 from geoseg.models.folder import GRAPH_FILE, WEIGHTS_FILE, write_description
 from geoseg.models.model import GRAPH_INPUTS, GRAPH_OUTPUTS, Model
 
+_HALF = ".half"
 
-def save_model(network: torch.nn.Module, model: Model, folder: Path, half: bool = False) -> None:
-    """Write the folder's three files. `half` rounds the weights to float16, which halves its size."""
+
+def save_model(
+    network: torch.nn.Module, model: Model, folder: Path, half: bool = False, like: Model | None = None
+) -> bool:
+    """Write the folder's three files. `half` rounds the weights to float16, which halves its size.
+
+    Exporting is slow, so the graph of `like` is given the new weights if it fits. Returns whether it did.
+    """
     network = copy.deepcopy(network).to("cpu", torch.float16 if half else torch.float32).eval()
     folder.mkdir(parents=True, exist_ok=True)
     weights = {name: tensor.contiguous() for name, tensor in network.state_dict().items()}
     (folder / WEIGHTS_FILE).write_bytes(save(weights))
-    (folder / GRAPH_FILE).write_bytes(export_graph(network.float(), model).SerializeToString())
+    reused = _refilled_graph(network.float(), model, like) if like else None
+    (folder / GRAPH_FILE).write_bytes((reused or export_graph(network.float(), model)).SerializeToString())
     write_description(model, folder)
+    return reused is not None
+
+
+def _refilled_graph(network: torch.nn.Module, model: Model, like: Model) -> onnx.ModelProto | None:
+    """None if `like` is another network, or its export merged any weight into something else."""
+    if (
+        like.graph is None
+        or like.architecture != model.architecture
+        or like.fixed_window != model.fixed_window
+    ):
+        return None
+    if model.fixed_window and like.window != model.window:
+        return None
+    proto = onnx.load(like.graph, load_external_data=False)
+    graph = proto.graph
+    stored = {tensor.name.removesuffix(_HALF): tensor for tensor in graph.initializer}
+    weights = {name: tensor for name, tensor in network.state_dict().items() if tensor.is_floating_point()}
+    if not weights.keys() <= stored.keys():
+        return None
+    for name, tensor in weights.items():
+        stored[name].CopyFrom(numpy_helper.from_array(tensor.numpy(), name))
+    for cast in [node for node in graph.node if node.output[0] in weights]:
+        graph.node.remove(cast)
+    _store_compactly(graph)
+    return proto
 
 
 def export_graph(network: torch.nn.Module, model: Model) -> onnx.ModelProto:
@@ -78,7 +111,7 @@ def _store_compactly(graph: onnx.GraphProto) -> None:
         if values.dtype == np.float32 and values.ndim > 1 and np.abs(values).max(initial=0) < 6e4:
             name, halved = tensor.name, values.astype(np.float16)
             if np.array_equal(halved, values):
-                tensor.CopyFrom(numpy_helper.from_array(halved, f"{name}.half"))
+                tensor.CopyFrom(numpy_helper.from_array(halved, name + _HALF))
                 casts.append(helper.make_node("Cast", [tensor.name], [name], to=onnx.TensorProto.FLOAT))
     for cast in casts:
         graph.node.insert(0, cast)

@@ -53,9 +53,9 @@ class Collar:
             return np.zeros(box.shape, bool)
         seeds = self.reached.over(outer, dataset.shape)
         alike = _distance(dataset.read(bands, window=outer.ranges), self.colour) <= self.tolerance
-        covered = _joined_to(seeds, alike & _grown(seeds, margin), 1)
+        covered = _joined_to(seeds, alike & dilated(seeds, margin), 1)
         if self.tolerance:
-            covered = _grown(covered, _MIXED_PIXELS)
+            covered = dilated(covered, _MIXED_PIXELS)
         return np.asarray(covered[box.within(outer)])
 
 
@@ -192,7 +192,7 @@ class _Scan:
         if whole.any() and not (whole.all() and rim.all()):
             is_picture = distance > 0
             self._picture.append(distance[is_picture][::257].copy())
-            self._border.append(distance[is_picture & _grown(~is_picture, 1)][::17].copy())
+            self._border.append(distance[is_picture & dilated(~is_picture, 1)][::17].copy())
         return not whole.all()
 
     def _tolerance(self) -> float:
@@ -227,7 +227,7 @@ def _joined_to(seeds: Array, flags: Array, least: float) -> Array:
     return np.repeat(is_kept, np.diff(edges, prepend=0, append=len(padded))).reshape(len(flags), -1)[:, :-1]
 
 
-def _grown(flags: Array, pixels: int) -> Array:
+def dilated(flags: Array, pixels: int) -> Array:
     grown = flags.copy()
     for plane in grown, grown.T:
         reach = 0

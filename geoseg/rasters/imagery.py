@@ -188,10 +188,12 @@ def open_image(
     gsd: float | None = None,
     nodata: float | None = None,
     crs: str | None = None,
+    collars: bool = True,
 ) -> ImageFile:
     """Inspect a raster and settle how to read the bands named in `wanted` from it.
 
-    `bands`, `gsd`, `nodata` and `crs` take the place of what the file says.
+    `bands`, `gsd`, `nodata` and `crs` take the place of what the file says. Without `collars`, none is
+    looked for, which spares decoding its edges.
     """
 
     def inspect() -> ImageFile:
@@ -223,7 +225,7 @@ def open_image(
                 dtype=dtype,
                 layout=layout_of(dataset),
                 channels=len(wanted),
-                validity=Validity.of([dataset, *overviews], chosen, nodata, grid.gsd()),
+                validity=Validity.of([dataset, *overviews], chosen, nodata, grid.gsd(), collars),
                 palette=palette,
                 # GDAL would ask a server for the date in two dozen kinds of sidecar.
                 date=_date(stack.enter_context(source.open_alone()) if source.is_on_network else dataset),

@@ -34,6 +34,11 @@ def _mask_codes(values: Array) -> Array:
     return np.asarray(COLOUR_BIT | red << 16 | green << 8 | blue)
 
 
+def looked_up(values: Array, table: bytes) -> Array:
+    """uint8 values through a table of 256, several times as fast as by indexing."""
+    return np.frombuffer(bytearray(values.tobytes()).translate(table), np.uint8).reshape(values.shape)
+
+
 def describe_code(code: float) -> str:
     return f"the colour #{int(code) - COLOUR_BIT:06x}" if code >= COLOUR_BIT else f"the value {code:g}"
 
@@ -83,11 +88,10 @@ class ClassRaster:
 
     def channels(self, codes: Array) -> Array:
         present, positions = (
-            (np.arange(256), codes) if codes.dtype == np.uint8 else np.unique(codes, return_inverse=True)
+            (np.arange(256), None) if codes.dtype == np.uint8 else np.unique(codes, return_inverse=True)
         )
-        channels: Array = np.array(
-            [self.meanings.get(code, _UNKNOWN) for code in present.tolist()], np.uint8
-        )[positions]
+        table = np.array([self.meanings.get(code, _UNKNOWN) for code in present.tolist()], np.uint8)
+        channels: Array = looked_up(codes, table.tobytes()) if positions is None else table[positions]
         if (channels == _UNKNOWN).any():
             raise InputError(
                 f"{self.source}: holds {describe_code(codes[channels == _UNKNOWN][0])}, which is no class "

@@ -33,7 +33,12 @@ class Validity:
 
     @classmethod
     def of(
-        cls, levels: Sequence[Dataset], bands: Sequence[int], nodata: float | None, gsd: float | None
+        cls,
+        levels: Sequence[Dataset],
+        bands: Sequence[int],
+        nodata: float | None,
+        gsd: float | None,
+        collars: bool,
     ) -> "Validity":
         """`levels` are the raster and its overviews."""
         dataset, sample = levels[0], sample_level(levels)
@@ -57,7 +62,7 @@ class Validity:
             others = (dataset.read(band, window=run.ranges) for band in marked.other_bands)
             return (valid is None or bool(valid.any())) and all(len(np.unique(band)) == 1 for band in others)
 
-        return replace(marked, collars=find_collars(levels, bands, gsd, may_be_fill))
+        return replace(marked, collars=find_collars(levels, bands, gsd, may_be_fill)) if collars else marked
 
     @property
     def needs_values(self) -> bool:

@@ -20,6 +20,8 @@ from geoseg.training.recipes import Recipe
 # Stacked `image`, `mask`, `gaps` and `group`. The first patches may have `before` and `pair_mask` too.
 Batch = dict[str, torch.Tensor]
 
+_STEPS_THAT_REPAY_WORKERS = 20
+
 
 @dataclass(frozen=True)
 class Pool:
@@ -52,7 +54,11 @@ def batch_loader(
     """A batch for each step, with patches from each pool in turn."""
     # Cutting patches from the cache is too quick to repay worker processes on a CPU.
     cached = all(scene.cache for pool in pools for scene in pool.scenes)
-    workers = 0 if cached and not on_gpu else min(4, torch.get_num_threads())
+    workers = (
+        0
+        if (cached and not on_gpu) or len(steps) < _STEPS_THAT_REPAY_WORKERS
+        else min(4, torch.get_num_threads())
+    )
     batches = _Batches(pools, recipe, rank)
     return DataLoader(batches, None, sampler=steps, num_workers=workers, pin_memory=on_gpu)
 

@@ -1,7 +1,7 @@
 """Fitting a model's confidence in each building's grade to how often it is right on validation ground."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -15,20 +15,20 @@ from geoseg.data.patches import Patch
 from geoseg.data.scenes import Scene
 from geoseg.models.model import Model
 from geoseg.schemes import NODATA
-from geoseg.training.validation import logits_of, windows
+from geoseg.training.validation import Windows, logits_of
 from geoseg.vectors.placement import burn
 
 MIN_BUILDINGS = 100
 _MAX_BUILDINGS = 20_000
 
 
-def calibrate(network: torch.nn.Module, model: Model, scenes: Sequence[Scene]) -> dict[str, list[float]]:
-    """Weights for `calibration_terms`, per kind of building that the scenes have enough of."""
+def calibrate(network: torch.nn.Module, model: Model, patches: Windows) -> dict[str, list[float]]:
+    """Weights for `calibration_terms`, per kind of building that the patches have enough of."""
     scores: dict[str, list[Array]] = defaultdict(list)
     rights: dict[str, list[bool]] = defaultdict(list)
-    for scene, patch in windows(model, scenes, shuffled=True) if model.scheme.grades else ():
-        if not patch.is_labelled or len(rights["given"]) > _MAX_BUILDINGS:
-            continue
+    for scene, patch in patches if model.scheme.grades else ():
+        if len(rights["given"]) > _MAX_BUILDINGS:
+            break
         views = {"": replace(patch, before=None)}
         if model.takes_before and patch.before is not None:
             views[PAIR] = patch

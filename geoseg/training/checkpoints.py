@@ -56,11 +56,10 @@ class Checkpoint:
         return cls(path, _read(path)["began_in"] if path.exists() else FORMAT_VERSION)
 
     def as_begun(self, data: TrainingData, recipe: Recipe) -> tuple[TrainingData, Recipe]:
-        """Version 1 also trained on the black or white collar around an image."""
         if self.began_in > 1:
             return data, recipe
         recipe = replace(recipe, **_NOT_IN_VERSION_1, window=recipe.window or 1024)
-        return replace(data, trims_collars=False), recipe
+        return replace(data, began_in_version_1=True), recipe
 
     def of_run(self, model: Model, corpus: Corpus, recipe: Recipe, processes: int) -> "Checkpoint":
         """Bound to whatever would change the run, but not to where the data lies."""

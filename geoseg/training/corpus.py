@@ -4,10 +4,11 @@ import logging
 import shutil
 import statistics
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass, replace
-from itertools import repeat
+from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 import shapely
@@ -25,12 +26,17 @@ from geoseg.rasters.mosaic import Mosaic
 from geoseg.rasters.resample import grid_at
 from geoseg.rasters.sources import PathLike, RasterSource
 from geoseg.schemes import Scheme, load_scheme
+from geoseg.threads import FEW_THREADS, in_order
 from geoseg.training.drawn_damage import undamaged_channel
 from geoseg.training.holdout import hold_out
 from geoseg.training.recipes import Recipe
 from geoseg.vectors.files import VectorFile, optional_vector
 
 logger = logging.getLogger(__name__)
+
+Result = TypeVar("Result")
+# Takes the name of a stage, how much of it is done, and how much there is.
+Show = Callable[[str, int, int], None]
 
 _MAX_CACHE_BYTES = 32 * 2**30
 
@@ -40,6 +46,7 @@ class TrainingData:
     """The samples found at `origin`, and what their files leave unsaid. `target` has no labels.
 
     Samples that need files of their own come as a function, which is given a folder to write them in.
+    A run that `began_in_version_1` reads all its imagery first, and takes a collar for data.
     """
 
     origin: Path
@@ -51,7 +58,7 @@ class TrainingData:
     gsd: float | None = None
     bands: Sequence[int] | None = None
     needs_pairs: bool = False
-    trims_collars: bool = True
+    began_in_version_1: bool = False
 
 
 @dataclass(frozen=True)
@@ -70,6 +77,10 @@ class Corpus:
         return self.train + self.validation + self.target
 
     @property
+    def groups(self) -> int:
+        return 1 + max(scene.group for scene in self.scenes)
+
+    @property
     def has_pairs(self) -> bool:
         return any(scene.before for scene in self.train)
 
@@ -79,11 +90,13 @@ def load_corpus(
     recipe: Recipe,
     initial: Model | None,
     cache: Path,
-    report: Callable[[int, int], None],
+    show: Show,
     pairs: bool = False,
 ) -> Corpus:
     """Check every sample, and keep them resampled in the folder `cache` as far as the disk allows.
 
+    A run with fewer patches than images checks only the labels and headers of those that it trains on,
+    and reads its patches from their files.
     With `pairs`, the scenes of a scheme of damage grades come with their before images.
     """
     labelled = _trainable(data.samples(cache) if callable(data.samples) else data.samples, data.origin)
@@ -105,11 +118,19 @@ def load_corpus(
     if pairs:
         labelled = _after_images(labelled)
     samples = [*labelled, *data.target]
-    images = _open_images(samples, bands, data)
+    needs_all = recipe.onto_roofs or data.target or data.began_in_version_1
+    is_brief = recipe.steps * recipe.batch_size < len(labelled) and not needs_all
+    opener = partial(
+        open_image, wanted=bands, bands=data.bands, collars=not (is_brief or data.began_in_version_1)
+    )
+    reopen = partial(opener, collars=True) if is_brief else None
+    opening = [partial(_open_dates, sample, opener, pairs) for sample in samples]
+    afters, befores = zip(*_run_all(opening, "Opening the images", show), strict=True)
+    images = _with_scales(afters, samples, data.gsd)
     gsd, merge = _training_gsd(images, recipe, initial), labelled_as.merge_table(scheme)
     groups = _groups(labelled, data.target, recipe)
     scenes = []
-    for sample, imagery, group in zip(samples, images, groups, strict=True):
+    for sample, imagery, earlier, group in zip(samples, images, befores, groups, strict=True):
         grid = imagery.grid.resized(recipe.resize, recipe.resize) if recipe.resize else imagery.grid
         grid = grid_at(grid, gsd, str(sample.image))
         labels = open_labels(sample, imagery.grid, grid, labelled_as, files)
@@ -120,11 +141,17 @@ def load_corpus(
                 shapely.get_coordinates(area), grid.box if isinstance(labels, PolygonLabels) else box
             )
         if box != NOWHERE:
-            before = _open_before(sample, imagery, bands, data) if pairs and sample.labels else None
-            scenes.append(Scene(sample, imagery, grid, labels, area, scheme, merge, box, group, before))
+            before = _placed_before(earlier, imagery) if earlier else None
+            scenes.append(
+                Scene(sample, imagery, grid, labels, area, scheme, merge, box, group, before, reopen)
+            )
     if pairs and any(sample.before for sample in labelled) and not any(scene.before for scene in scenes):
         raise InputError(f"{data.origin}: the before images do not overlap the labelled imagery")
-    scenes = [scene for scene in _prepare(scenes, recipe, cache, report) if scene.cells]
+    if is_brief:
+        scenes = _run_all([scene.counted for scene in scenes], "Checking the labels", show)
+    else:
+        scenes = _prepare(scenes, recipe, cache, show)
+    scenes = [scene for scene in scenes if scene.cells]
     target = [scene for scene in scenes if not scene.sample.labels]
     validation = [scene for scene in scenes if scene.sample.labels and scene.sample.split == "val"]
     train = [scene for scene in scenes if scene.sample.labels and scene.sample.split != "val"]
@@ -142,6 +169,9 @@ def load_corpus(
     held_out = not validation
     if held_out:
         train, validation = hold_out(train, recipe.holdout, every_group=recipe.keep == "worst-group")
+    if is_brief:
+        # These are read over and over.
+        validation = _prepare(validation, recipe, cache, show)
     # Scores are against the labels as they were drawn.
     validation = [replace(scene, shift=(0, 0), before_shift=(0, 0)) for scene in validation]
     band_numbers = tuple(data.bands) if data.bands else None
@@ -177,36 +207,39 @@ def _groups(labelled: Sequence[Sample], target: Sequence[Sample], recipe: Recipe
     return list(numbers if grouped else numbers + [0] * len(target))
 
 
-def _open_images(samples: Sequence[Sample], bands: Sequence[str], data: TrainingData) -> list[ImageFile]:
-    images = [open_image(RasterSource(str(sample.image)), bands, data.bands) for sample in samples]
-    if not data.trims_collars:
-        images = [replace(image, validity=replace(image.validity, collars=())) for image in images]
+def _open_dates(
+    sample: Sample, opener: Callable[[RasterSource], ImageFile], pairs: bool
+) -> tuple[ImageFile, ImageFile | None]:
+    after = opener(RasterSource(str(sample.image)))
+    is_paired = pairs and sample.labels and sample.before
+    return after, opener(RasterSource(str(sample.before))) if is_paired else None
+
+
+def _with_scales(
+    images: Sequence[ImageFile], samples: Sequence[Sample], given: float | None
+) -> list[ImageFile]:
     unscaled = [index for index, imagery in enumerate(images) if imagery.grid.pixel_size_m() is None]
-    if data.gsd is not None and not (unscaled and 0 < data.gsd < np.inf):
+    if given is not None and not (unscaled and 0 < given < np.inf):
         raise InputError(
             "--gsd is the pixel size, in metres, of images that have no georeferencing. "
             "To choose the resolution to train at, give --model-gsd."
         )
+    scaled = list(images)
     for index in unscaled:
-        if gsd := data.gsd or samples[index].gsd:
-            images[index] = replace(
+        if gsd := given or samples[index].gsd:
+            scaled[index] = replace(
                 images[index], grid=replace(images[index].grid, stated_pixel_m=(gsd, gsd))
             )
-    return images
+    return scaled
 
 
-def _open_before(
-    sample: Sample, after: ImageFile, bands: Sequence[str], data: TrainingData
-) -> Imagery | None:
-    if sample.before is None:
-        return None
-    before = open_image(RasterSource(str(sample.before)), bands, data.bands)
+def _placed_before(before: ImageFile, after: ImageFile) -> Imagery | None:
     if before.grid.crs and after.grid.crs and before.grid != after.grid:
         warped = Mosaic((before,), after.grid)
         return warped if warped.reader().touches(after.grid.box) else None
     if before.grid.box != after.grid.box:
         raise InputError(
-            f"{sample.before}: is not the size of {sample.image}, so both need georeferencing to be compared"
+            f"{before.source}: is not the size of {after.source}, so both need georeferencing to be compared"
         )
     return before
 
@@ -222,18 +255,21 @@ def _training_gsd(images: Sequence[ImageFile], recipe: Recipe, initial: Model | 
     return float(f"{statistics.median_low(known):.2g}") if known else None
 
 
-def _prepare(
-    scenes: Sequence[Scene], recipe: Recipe, folder: Path, report: Callable[[int, int], None]
-) -> list[Scene]:
+def _prepare(scenes: Sequence[Scene], recipe: Recipe, folder: Path, show: Show) -> list[Scene]:
     budget = min(_MAX_CACHE_BYTES, shutil.disk_usage(folder).free // 2)
     totals = np.cumsum([scene.nbytes for scene in scenes])
-    caches = [folder / f"{index}.npy" if total <= budget else None for index, total in enumerate(totals)]
-    prepared = []
-    pool = ThreadPoolExecutor(4)
-    try:
-        for scene in pool.map(Scene.prepared, scenes, caches, repeat(recipe.onto_roofs)):
-            prepared.append(scene)
-            report(len(prepared), len(scenes))
-    finally:
-        pool.shutdown(cancel_futures=True)
-    return prepared
+    tasks = [
+        partial(scene.prepared, folder / f"{index}.npy" if total <= budget else None, recipe.onto_roofs)
+        for index, (scene, total) in enumerate(zip(scenes, totals, strict=True))
+    ]
+    return _run_all(tasks, "Checking the data", show)
+
+
+def _run_all(tasks: Sequence[Callable[[], Result]], stage: str, show: Show) -> list[Result]:
+    results: list[Result] = []
+    show(stage, 0, len(tasks))
+    with closing(in_order(tasks, FEW_THREADS, ahead=4)) as finished:
+        for result in finished:
+            results.append(result)
+            show(stage, len(results), len(tasks))
+    return results

@@ -6,7 +6,7 @@ import pickle
 import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -72,6 +72,12 @@ def _train(network: bytes, run: TrainingRun, report: StepCallback, fabric: Fabri
         # A process that exits while the group's threads are still at work can abort.
         fabric.barrier()
         torch.distributed.destroy_process_group()
+
+
+def autocast(device: str, wanted: str) -> AbstractContextManager[object]:
+    """The precision that the loop validates in."""
+    dtype = {"bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}.get(precision_on(device, wanted))
+    return torch.autocast(device, dtype) if dtype else nullcontext()
 
 
 def precision_on(device: str, wanted: str) -> Any:

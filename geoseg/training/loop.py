@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -23,15 +24,22 @@ from geoseg.training.losses import rehearsal_loss, segmentation_loss
 from geoseg.training.optimisers import Average, build_optimiser, keep_depthwise_in_float32, set_rates
 from geoseg.training.recipes import Recipe
 from geoseg.training.self_training import PseudoLabeller, TargetCrops
-from geoseg.training.validation import Validation, validate, write_log
+from geoseg.training.validation import (
+    Validation,
+    confusion_of,
+    labelled_windows,
+    sample_size,
+    validate,
+    write_log,
+)
 
 CHECKPOINT_SECONDS = 60
 _SURVEY_PATCHES = 256
 # The head for pairs has the easier task, so it gets the smaller share of the trunk.
 _PAIR_WEIGHT = 0.7
 
-# Takes the step that was reached, and its validation if it had one.
-StepCallback = Callable[[tuple[int, Validation | None]], None]
+# Takes what is being done, and the step that was reached.
+StepCallback = Callable[[tuple[str, int]], None]
 
 
 @dataclass(frozen=True)
@@ -43,6 +51,13 @@ class TrainingRun:
     recipe: Recipe
     checkpoint: Checkpoint
     starts_trained: bool
+
+    @property
+    def validated_pixels(self) -> float:
+        """The most that each validation takes. Version 1 took all, and a run's scores must compare."""
+        if self.checkpoint.began_in == 1:
+            return math.inf
+        return sample_size(self.recipe, min(self.recipe.validations, self.recipe.steps))
 
 
 class Objective(torch.nn.Module):
@@ -132,7 +147,7 @@ class Loop:
         objective, optimiser = fabric.setup(self.objective, self.optimiser)
         if self.run.starts_trained and not standing.history:
             self._validate()
-        self.report((standing.step, standing.history[-1] if standing.history else None))
+        self._report_training()
         for batch in self._batches():
             if self._is_out_of_patience():
                 break
@@ -182,7 +197,18 @@ class Loop:
         if self.fabric.is_global_zero:
             if due or time.monotonic() - self._saved > CHECKPOINT_SECONDS:
                 self._save()
-            self.report((standing.step, standing.history[-1] if due else None))
+            self._report_training()
+
+    def _report_training(self) -> None:
+        stage = "Training"
+        if self.standing.history:
+            latest = self.standing.history[-1]
+            stage += f", mIoU {confusion_of(latest).miou() or 0:.3f} at step {latest['step']}"
+        self.report((stage, self.standing.step))
+
+    def _report_validating(self, done: int, total: int) -> None:
+        if self.fabric.is_global_zero:
+            self.report((f"Validating, {done / max(1, total):.0%}", self.standing.step))
 
     def _survey(self) -> Iterator[TargetCrops]:
         recipe, model = self.recipe, self.run.model
@@ -195,8 +221,12 @@ class Loop:
 
     def _validate(self) -> None:
         fabric, run, standing, averaged = self.fabric, self.run, self.standing, self.objective.averaged
+        patches = labelled_windows(
+            run.model, run.corpus.validation, run.validated_pixels, self._report_validating
+        )
         with fabric.autocast():
-            own = validate(averaged, run.model, run.corpus.validation, fabric.global_rank, fabric.world_size)
+            share = islice(patches, fabric.global_rank, None, fabric.world_size)
+            own = validate(averaged, run.model, share, run.corpus.groups)
         summed: Any = fabric.all_reduce(torch.from_numpy(own), reduce_op="sum")
         by_group = summed.cpu().numpy()
         validation = Validation(

@@ -1,9 +1,11 @@
 """Calibrating a model's graph for 8-bit integers, and checking that it loses next to nothing."""
 
 import logging
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import islice
+from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -23,8 +25,8 @@ from geoseg.models.architectures.layers import normalise
 from geoseg.models.folder import INT8_FILE, read_folder
 from geoseg.models.model import Model
 from geoseg.schemes import NODATA
-from geoseg.training.corpus import Corpus
-from geoseg.training.validation import windows
+from geoseg.training.corpus import Corpus, Show
+from geoseg.training.validation import reported, windows
 
 logger = logging.getLogger(__name__)
 
@@ -34,19 +36,29 @@ MIN_AGREEMENT = 0.98
 _CALIBRATION_WINDOWS, _CHECKED_WINDOWS = 64, 200
 
 
-def add_int8(folder: Path, corpus: Corpus) -> None:
-    """Write the ranges into a model folder, unless they fail on the validation ground."""
+def add_int8(
+    folder: Path, corpus: Corpus, show: Show, pixels: float = math.inf, ranges: Path | None = None
+) -> None:
+    """Write the ranges into a model folder, unless they fail on the validation ground.
+
+    Measuring and checking each take at most so many `pixels`. Given `ranges` have passed on more ground
+    than that, so a rare class's F1, which is mostly chance on a few windows, is not held against them.
+    """
     model, path = read_folder(folder), folder / INT8_FILE
-    seen = [_dates(model, patch) for patch in _windows(model, corpus.train, _CALIBRATION_WINDOWS)]
-    # The ranges of a few tiles are too narrow for other imagery, such as the window that checks each engine.
-    seen.append(np.split(reference_window(replace(model, fixed_window=True)), model.dates))
-    batches = (
-        tuple(normalise(torch.from_numpy(image[None]) / 255, model).contiguous().numpy() for image in dates)
-        for dates in seen
-    )
+
+    def sample(scenes: Sequence[Scene], most: int, stage: str) -> Iterator[Patch]:
+        """Whole windows, drawn evenly from all the scenes."""
+        most = math.ceil(min(most, pixels / math.prod(model.window)))
+        patches = (
+            patch for _, patch in windows(replace(model, fixed_window=True), scenes) if patch.is_labelled
+        )
+        return reported(patches, most, partial(show, stage))
+
     try:
-        path.write_bytes(save(measure_ranges(read_graph(model, model.window, model.dates), batches)))
-        fault = _fault(replace(model, int8=path), corpus.validation)
+        seen = sample(corpus.train, _CALIBRATION_WINDOWS, "Measuring for int8")
+        path.write_bytes(ranges.read_bytes() if ranges else save(_ranges(model, seen)))
+        checked = sample(corpus.validation, _CHECKED_WINDOWS // model.dates, "Checking int8")
+        fault = _fault(replace(model, int8=path), checked, by_f1=ranges is None)
     # An unusual encoder must not cost a finished run its model.
     except (GeosegError, RuntimeError) as error:
         fault = f"it does not run ({str(error).strip().splitlines()[-1]})"
@@ -55,10 +67,14 @@ def add_int8(folder: Path, corpus: Corpus) -> None:
         path.unlink(missing_ok=True)
 
 
-def _windows(model: Model, scenes: Sequence[Scene], most: int) -> Iterator[Patch]:
-    """Whole windows, drawn evenly from all the scenes."""
-    whole = windows(replace(model, fixed_window=True), scenes, shuffled=True)
-    return islice((patch for _, patch in whole if patch.is_labelled), most)
+def _ranges(model: Model, patches: Iterable[Patch]) -> dict[str, Array]:
+    # The ranges of a few tiles are too narrow for other imagery, such as the window that checks each engine.
+    reference = np.split(reference_window(replace(model, fixed_window=True)), model.dates)
+    batches = (
+        tuple(normalise(torch.from_numpy(image[None]) / 255, model).contiguous().numpy() for image in dates)
+        for dates in chain((_dates(model, patch) for patch in patches), [reference])
+    )
+    return measure_ranges(read_graph(model, model.window, model.dates), batches)
 
 
 def _dates(model: Model, patch: Patch) -> list[Array]:
@@ -66,7 +82,7 @@ def _dates(model: Model, patch: Patch) -> list[Array]:
     return [patch.image, patch.image if patch.before is None else patch.before][: model.dates]
 
 
-def _fault(model: Model, scenes: Sequence[Scene]) -> str | None:
+def _fault(model: Model, patches: Iterable[Patch], by_f1: bool) -> str | None:
     classes = len(model.scheme.classes)
     exact, rounded = CpuRuntime(model, "float32"), CpuRuntime(model, "int8")
     for runtime in exact, rounded:
@@ -82,7 +98,7 @@ def _fault(model: Model, scenes: Sequence[Scene]) -> str | None:
 
     # The heads are pooled, since one file of ranges serves both.
     in_float = in_int8 = between = Confusion.empty(classes)
-    for patch in _windows(model, scenes, _CHECKED_WINDOWS // model.dates):
+    for patch in patches:
         for float_map, int8_map in zip(maps(exact, patch), maps(rounded, patch), strict=True):
             in_float += Confusion.of(patch.mask, float_map, classes)
             in_int8 += Confusion.of(patch.mask, int8_map, classes)
@@ -93,9 +109,9 @@ def _fault(model: Model, scenes: Sequence[Scene]) -> str | None:
     }
     logger.debug("F1 lost in int8: %s", losses)
     worst = max(losses, key=losses.__getitem__)
-    if losses[worst] > MAX_CLASS_LOSS:
+    if by_f1 and losses[worst] > MAX_CLASS_LOSS:
         return f"it lowers the F1 of {worst} by {losses[worst]:.3f}"
-    if (mean := np.mean(list(losses.values()))) > MAX_MEAN_LOSS:
+    if by_f1 and (mean := np.mean(list(losses.values()))) > MAX_MEAN_LOSS:
         return f"it lowers the mean F1 by {mean:.3f}"
     agreement = between.counts.trace() / between.counts.sum()
     return None if agreement >= MIN_AGREEMENT else f"it changes {1 - agreement:.1%} of the pixels"

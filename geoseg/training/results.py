@@ -1,8 +1,10 @@
 """The model folder that a finished run leaves."""
 
 import json
-from collections.abc import Callable, Sequence
+import shutil
+from collections.abc import Sequence
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,12 +15,21 @@ from geoseg.models.model import Card, Model
 from geoseg.models.saving import save_model
 from geoseg.schemes import Scheme
 from geoseg.training.calibration import calibrate
+from geoseg.training.corpus import Show
 from geoseg.training.loop import TrainingRun
 from geoseg.training.quantising import add_int8
-from geoseg.training.validation import LOG_FILE, Validation, confusion_of, write_log
+from geoseg.training.validation import (
+    LOG_FILE,
+    Validation,
+    confusion_of,
+    labelled_windows,
+    sample_size,
+    write_log,
+)
 
 CURVES_FILE = "curves.png"
 RUN_FILE = "training.json"
+_BARELY_TRAINED_PIXELS = 2**24
 _OWN_LIMIT = "The model was validated only on imagery like its training data."
 # The description comes last: a folder without it is not taken for a model.
 FILES = (WEIGHTS_FILE, GRAPH_FILE, INT8_FILE, LOG_FILE, CURVES_FILE, RUN_FILE, DESCRIPTION_FILE)
@@ -32,17 +43,27 @@ def write_results(
     history: list[Validation],
     data: Path,
     initial: Model | None,
-    show: Callable[[str, int, int], None],
+    show: Show,
 ) -> None:
     corpus, recipe = run.corpus, run.recipe
-    show("Fitting the confidence", 0, 3)
-    inherited = initial.calibration if initial and run.starts_trained else {}
-    calibration = {**inherited, **calibrate(network, run.model, corpus.validation)}
+    pixels = sample_size(recipe)
+    # Its weights are still the starting model's or near them, and that model had more ground to fit to.
+    is_barely_trained = run.starts_trained and pixels < _BARELY_TRAINED_PIXELS
+    calibration = dict(initial.calibration) if initial and run.starts_trained else {}
+    if not (is_barely_trained and calibration):
+        patches = labelled_windows(
+            run.model, corpus.validation, pixels, partial(show, "Fitting the confidence")
+        )
+        calibration |= calibrate(network, run.model, patches)
     model = replace(run.model, card=_card(run, kept, data, initial), calibration=calibration)
-    show("Writing the model", 1, 3)
-    save_model(network, model, folder, recipe.half_weights)
-    show("Checking int8", 2, 3)
-    add_int8(folder, corpus)
+    show("Writing the model", 0, 1)
+    shares_graph = save_model(network, model, folder, recipe.half_weights, like=initial)
+    show("Writing the model", 1, 1)
+    ranges = initial.int8 if initial and shares_graph else None
+    if ranges and kept["step"] == 0:
+        shutil.copyfile(ranges, folder / INT8_FILE)
+    else:
+        add_int8(folder, corpus, show, pixels, ranges if is_barely_trained else None)
     write_log(folder, history, corpus.scheme)
     _draw_curves(folder, history, corpus.scheme)
     # Models get shared, so only the last part of a path is kept.

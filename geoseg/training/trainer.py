@@ -1,9 +1,10 @@
 """One run of the trainer, from samples to a model folder."""
 
 import copy
+import math
 import os
-from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -13,8 +14,8 @@ from geoseg.models.folder import INT8_FILE
 from geoseg.rasters.sources import gdal_session
 from geoseg.staging import check_outputs, file_ids, publish, work_folder
 from geoseg.training.checkpoints import Checkpoint, Kept, Standing
-from geoseg.training.corpus import TrainingData, load_corpus
-from geoseg.training.fitting import Hardware, fit
+from geoseg.training.corpus import Show, TrainingData, load_corpus
+from geoseg.training.fitting import Hardware, autocast, fit
 from geoseg.training.loop import TrainingRun
 from geoseg.training.recipes import Recipe
 from geoseg.training.results import FILES, write_results
@@ -27,7 +28,15 @@ from geoseg.training.start import (
     planned_model,
     starting_network,
 )
-from geoseg.training.validation import LOG_FILE, Validation, confusion_of, forgotten_classes
+from geoseg.training.validation import (
+    LOG_FILE,
+    Validation,
+    confusion_of,
+    forgotten_classes,
+    labelled_windows,
+    sample_size,
+    validate,
+)
 
 
 @dataclass(frozen=True)
@@ -35,7 +44,8 @@ class Training:
     """The kept weights' validation scores. `kept_step` is 0 if the `init` model was the better one.
 
     `initial_miou` is that model's score, where it has the classes, and `trained_miou` the score after
-    training. `forgotten` names the classes that it found and the trained weights no longer do.
+    training. Those two may be `sampled` from the validation ground, of which the others cover all.
+    `forgotten` names the classes that the `init` model found and the trained weights no longer do.
     """
 
     model: Path
@@ -45,6 +55,7 @@ class Training:
     iou: dict[str, float | None]
     initial_miou: float | None
     trained_miou: float | None
+    sampled: bool
     forgotten: list[str]
     gsd: float | None
     training_images: int
@@ -61,7 +72,7 @@ def run_training(
     recipe: Recipe,
     hardware: Hardware,
     overwrite: bool,
-    show: Callable[[str, int, int], None],
+    show: Show,
 ) -> Training | None:
     """Across several nodes, only the first writes the model, and the others return None."""
     initial = initial_model(recipe)
@@ -73,15 +84,6 @@ def run_training(
     outputs = [folder / name for name in FILES]
     check_outputs(outputs, file_ids([initial.weights] if initial and initial.weights else []), overwrite)
     node = int(os.environ.get("NODE_RANK", 0)) if hardware.nodes > 1 else 0
-    stage = "Training"
-
-    def report(message: tuple[int, Validation | None]) -> None:
-        nonlocal stage
-        step, validation = message
-        if validation:
-            stage = f"Training, mIoU {confusion_of(validation).miou() or 0:.3f} at step {validation['step']}"
-        show(stage, step, recipe.steps)
-
     with (
         gdal_session(),
         work_folder(folder.with_name(f"{folder.name}-node{node}") if node else folder) as scratch,
@@ -89,9 +91,8 @@ def run_training(
         checkpoint = Checkpoint.at(folder.with_name(f"{folder.name}.geoseg-work") / "checkpoint.pt")
         data, recipe = checkpoint.as_begun(data, recipe)
         pairs = can_learn_pairs(architecture, recipe, initial)
-        corpus = load_corpus(
-            data, recipe, initial, scratch, lambda done, total: show("Checking the data", done, total), pairs
-        )
+        corpus = load_corpus(data, recipe, initial, scratch, show, pairs)
+        show("Starting", 0, recipe.steps)
         model = planned_model(folder, architecture, corpus, recipe, initial)
         network, starts_trained = starting_network(
             model, recipe, initial, checkpoint.path.exists(), corpus.has_pairs
@@ -101,8 +102,7 @@ def run_training(
         run = TrainingRun(model, corpus, recipe, checkpoint, starts_trained)
         # Refused here, a checkpoint of another run gives its own message in place of a failed process's.
         checkpoint.load()
-        show("Starting", 0, recipe.steps)
-        fit(network, run, hardware, report)
+        fit(network, run, hardware, lambda message: show(*message, recipe.steps))
         if node:
             return None
         saved = checkpoint.load()
@@ -110,8 +110,14 @@ def run_training(
         standing = Standing(**saved["standing"])
         assert standing.best is not None
         network, kept, forgotten = _better(
-            network.to(hardware.device).eval(), standing.history[0], standing.best, run
+            network.to(hardware.device).eval(), standing.history[0], standing.best, run, show
         )
+        sampled = int(confusion_of(kept).counts.sum()) >= run.validated_pixels
+        if sampled:
+            patches = labelled_windows(model, corpus.validation, math.inf, partial(show, "Scoring the model"))
+            with autocast(hardware.device, recipe.precision):
+                whole = validate(network, model, patches, corpus.groups).sum(axis=0)
+            kept = {**kept, "counts": whole.tolist()}
         write_results(scratch, network, run, kept, standing.history, data.origin, initial, show)
         folder.mkdir(exist_ok=True)
         publish([scratch / name for name in FILES], outputs, scratch, optional=[INT8_FILE])
@@ -126,6 +132,7 @@ def run_training(
         iou=dict(zip(model.scheme.names, counts.class_ious(), strict=True)),
         initial_miou=confusion_of(standing.history[0]).miou() if starts_trained else None,
         trained_miou=confusion_of(standing.best["validation"]).miou(),
+        sampled=sampled,
         forgotten=forgotten,
         gsd=model.gsd,
         training_images=len(corpus.train),
@@ -138,14 +145,15 @@ def run_training(
 
 
 def _better(
-    initial: torch.nn.Module, first: Validation, best: Kept, run: TrainingRun
+    initial: torch.nn.Module, first: Validation, best: Kept, run: TrainingRun, show: Show
 ) -> tuple[torch.nn.Module, Validation, list[str]]:
     """The network to keep, its validation, and the classes that training made it forget."""
     trained = copy.deepcopy(initial)
     trained.load_state_dict(best["weights"])
     if not (run.starts_trained and run.recipe.safeguard):
         return trained, best["validation"], []
-    forgotten = forgotten_classes(initial, trained, run.model, run.corpus.target or run.corpus.scenes)
+    scenes, report = run.corpus.target or run.corpus.scenes, partial(show, "Comparing with the start")
+    forgotten = forgotten_classes(initial, trained, run.model, scenes, sample_size(run.recipe), report)
     earlier, later = (confusion_of(each).miou() or 0 for each in (first, best["validation"]))
     # Scores on the source cannot show that not adapting would be better on the target.
     if forgotten or (later < earlier and not run.corpus.target):

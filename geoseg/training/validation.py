@@ -3,11 +3,11 @@
 import csv
 import math
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from typing import TypedDict
+from typing import TypedDict, TypeVar
 
 import numpy as np
 import torch
@@ -20,11 +20,18 @@ from geoseg.evaluation.confusion import Confusion
 from geoseg.models.architectures.layers import normalise
 from geoseg.models.model import WINDOW_STEP, Model
 from geoseg.schemes import NODATA, Scheme
+from geoseg.training.recipes import Recipe
 
 LOG_FILE = "log.csv"
 # A class is forgotten when less than this share is left of the pixels that were sure to be of it.
 _REMEMBERED, _SURE = 0.75, 0.7
 _FEWEST_SURE_PIXELS, _COMPARED_PIXELS = 500, 2**22
+_FEWEST_SAMPLED_PIXELS = 2**21
+
+Item = TypeVar("Item")
+Windows = Iterable[tuple[Scene, Patch]]
+# Takes how much is done, and how much there is.
+Report = Callable[[int, int], None]
 
 
 class Validation(TypedDict):
@@ -40,21 +47,28 @@ def confusion_of(validation: Validation) -> Confusion:
     return Confusion(np.array(validation["counts"]))
 
 
-def validate(
-    network: torch.nn.Module, model: Model, scenes: Sequence[Scene], rank: int = 0, processes: int = 1
-) -> Array:
-    """Each group's counts over this process's patches. Over all processes, each pixel counts once."""
+def sample_size(recipe: Recipe, parts: int = 1) -> int:
+    """As many pixels as one of so many `parts` of a run trains on, so that no check outweighs the run."""
+    return max(_FEWEST_SAMPLED_PIXELS, recipe.steps * recipe.batch_size * recipe.crop**2 // parts)
+
+
+def validate(network: torch.nn.Module, model: Model, patches: Windows, groups: int) -> Array:
+    """Each group's counts."""
     classes = len(model.scheme.classes)
-    counts = np.zeros((1 + max(scene.group for scene in scenes), classes, classes), np.int64)
-    for scene, patch in islice(windows(model, scenes), rank, None, processes):
-        if patch.is_labelled:
-            found = logits_of(network, model, patch).max(0).indices.to(torch.uint8).cpu().numpy()
-            counts[scene.group] += Confusion.of(patch.mask, found, classes).counts
+    counts = np.zeros((groups, classes, classes), np.int64)
+    for scene, patch in patches:
+        found = logits_of(network, model, patch).max(0).indices.to(torch.uint8).cpu().numpy()
+        counts[scene.group] += Confusion.of(patch.mask, found, classes).counts
     return counts
 
 
 def forgotten_classes(
-    initial: torch.nn.Module, trained: torch.nn.Module, model: Model, scenes: Sequence[Scene]
+    initial: torch.nn.Module,
+    trained: torch.nn.Module,
+    model: Model,
+    scenes: Sequence[Scene],
+    pixels: int,
+    report: Report,
 ) -> list[str]:
     """The classes that `trained` no longer finds where `initial` was sure of them, labelled or not.
 
@@ -63,8 +77,8 @@ def forgotten_classes(
     """
     classes = len(model.scheme.classes)
     sure, kept, labelled, confirmed = np.zeros((4, classes))
-    most = math.ceil(_COMPARED_PIXELS / math.prod(model.window))
-    for scene, patch in islice(windows(model, scenes, shuffled=True), most):
+    most = math.ceil(min(pixels, _COMPARED_PIXELS) / math.prod(model.window))
+    for scene, patch in reported(windows(model, scenes), most, report):
         scores, earlier = (part.cpu().numpy() for part in logits_of(initial, model, patch).softmax(0).max(0))
         later = logits_of(trained, model, patch).max(0).indices.cpu().numpy()
         is_labelled = (patch.mask != NODATA) & bool(scene.sample.labels)
@@ -96,11 +110,31 @@ def logits_of(network: torch.nn.Module, model: Model, patch: Patch) -> torch.Ten
     return torch.where(torch.as_tensor(patch.has_before, device=device) > 0, compared[0], alone[0]).float()
 
 
-def windows(model: Model, scenes: Sequence[Scene], shuffled: bool = False) -> Iterator[tuple[Scene, Patch]]:
-    """Patches that the model takes, whose labels tile the scenes. Any shuffling is the same each time."""
-    if shuffled:
-        scenes = random.Random(0).sample(scenes, len(scenes))
-    waiting = [_windows_of(scene, model, shuffled) for scene in scenes]
+def reported(items: Iterable[Item], most: int, report: Report) -> Iterator[Item]:
+    """The first `most` items, each reported as it is taken up."""
+    for done, item in enumerate(islice(items, most)):
+        report(done, most)
+        yield item
+    report(most, most)
+
+
+def labelled_windows(model: Model, scenes: Sequence[Scene], pixels: float, report: Report) -> Windows:
+    """The first `windows` that hold labels, until they hold so many labelled `pixels`."""
+    total = int(min(pixels, sum(scene.labelled_pixels for scene in scenes)))
+    done = 0
+    report(done, total)
+    for scene, patch in windows(model, scenes):
+        if patch.is_labelled:
+            yield scene, patch
+            done += int(np.count_nonzero(patch.mask != NODATA))
+            report(min(done, total), total)
+            if done >= pixels:
+                return
+
+
+def windows(model: Model, scenes: Sequence[Scene]) -> Iterator[tuple[Scene, Patch]]:
+    """Patches that the model takes, whose labels tile the scenes. They are shuffled, the same each time."""
+    waiting = [_windows_of(scene, model) for scene in random.Random(0).sample(scenes, len(scenes))]
     # One from each scene in turn, so that the first few already cover many scenes.
     while waiting:
         if found := next(own := waiting.pop(0), None):
@@ -108,10 +142,10 @@ def windows(model: Model, scenes: Sequence[Scene], shuffled: bool = False) -> It
             yield found
 
 
-def _windows_of(scene: Scene, model: Model, shuffled: bool) -> Iterator[tuple[Scene, Patch]]:
+def _windows_of(scene: Scene, model: Model) -> Iterator[tuple[Scene, Patch]]:
     dataset = SceneDataset(scene)
     boxes = list(tiling_boxes(dataset, model.window[0]))
-    for box in random.Random(0).sample(boxes, len(boxes)) if shuffled else boxes:
+    for box in random.Random(0).sample(boxes, len(boxes)):
         rounded = [math.ceil(side / WINDOW_STEP) * WINDOW_STEP for side in box.shape]
         rows, columns = model.window if model.fixed_window else rounded
         window = box._replace(bottom=box.top + rows, right=box.left + columns)

@@ -35,7 +35,7 @@ def write_calibrated(model: Model, data: Path, folder: Path, overwrite: bool) ->
         shutil.copyfile(model.files["weights"], scratch / layout.WEIGHTS_FILE)
         shutil.copyfile(graph_path(model), scratch / layout.GRAPH_FILE)
         layout.write_description(model, scratch)
-        add_int8(scratch, corpus)
+        add_int8(scratch, corpus, lambda *_: None)
         folder.mkdir(exist_ok=True)
         publish([scratch / name for name in names], outputs, scratch, optional=[layout.INT8_FILE])
     return folder

@@ -64,6 +64,12 @@ class TestContract:
         bands, half = ("red", "green", "blue"), (0.5,) * 3
         model = Model("a", XBD, bands, half, half, 0.5, window, 8, fixed, architecture=architecture)
         save_model(network, model, tmp_path)
+        # ENet's export merges weights, so its graph cannot be given others.
+        if name != "enet":
+            for weights in network.state_dict().values():
+                if weights.is_floating_point():
+                    weights.mul_(torch.empty_like(weights).uniform_(0.9, 1.1))
+            assert save_model(network, model, tmp_path, like=load_model(tmp_path))
         loaded = load_model(tmp_path)
         pixels = np.random.default_rng(0).integers(0, 256, (3, *shape), np.uint8)
         inputs = normalise(torch.from_numpy(pixels[None]) / 255, loaded)

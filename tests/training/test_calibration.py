@@ -4,6 +4,7 @@ import pytest
 from geoseg.buildings.grading import calibration_terms
 from geoseg.models.model import Model
 from geoseg.training.calibration import calibrate
+from geoseg.training.validation import windows
 from tests.helpers import XBD, painted, village, write_raster
 from tests.training_data import colour_network, corpus_of
 
@@ -18,7 +19,7 @@ def test_confidence_is_how_often_a_grade_is_right():
         write_raster(f"data/{split}/masks/a.tif", truth)
     model = Model("a", XBD, ("r", "g", "b"), (0,) * 3, (1,) * 3, 0.5, (640, 640), 0)
     network = colour_network(sharpness=100)
-    weights = calibrate(network, model, corpus_of("data", {"classes": "xbd"}).validation)
+    weights = calibrate(network, model, windows(model, corpus_of("data", {"classes": "xbd"}).validation))
     assert weights.keys() == {"detected", "given"}
     for own in weights.values():
         whole, destroyed = 1 / (1 + np.exp(-calibration_terms(np.eye(4)[[0, 3]]) @ own))

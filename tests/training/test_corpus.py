@@ -11,7 +11,7 @@ from rasterio.vrt import WarpedVRT
 from geoseg import InputError
 from geoseg.training import corpus as loading
 from tests.helpers import painted, utm, village, write_raster, write_village
-from tests.training_data import corpus_of, labels_of, write_polygons, write_tiles
+from tests.training_data import corpus_of, labels_of, write_pairs, write_polygons, write_tiles
 
 HOUSES = [(6, 8, 26, 22), (156, 128, 176, 142)]
 XBD = {"classes": "xbd"}
@@ -55,7 +55,7 @@ def test_a_black_collar_is_unlabelled_except_in_a_run_from_version_1():
     pixels[:, :200] = 0
     image, labels = write_raster("a.tif", pixels), write_raster("b.tif", village(600, 600))
     for trims in True, False:
-        found = labels_of(corpus_of(image, XBD, labels=labels, trims_collars=trims).train[0])
+        found = labels_of(corpus_of(image, XBD, labels=labels, began_in_version_1=not trims).train[0])
         assert (found[:200] == 255).all() == trims
 
 
@@ -89,6 +89,31 @@ def test_scenes_read_the_same_without_the_cache(monkeypatch):
     assert direct.cache is None
     assert np.array_equal(direct.read(box).stacked(), cached.read(box).stacked())
     assert (cached.read(box).mask[:10] == 255).all()
+
+
+def test_a_brief_run_checks_all_labels_and_reads_imagery_when_it_is_drawn():
+    pixels = painted(village(600, 600)) + np.random.default_rng(0).integers(0, 9, (3, 600, 600), np.uint8)
+    pixels[:, :200] = 0
+    write_tiles("data/val", count=1)
+    write_pairs("data/train", count=3)
+    for folder, values in ("images", pixels), ("before", pixels[:, ::-1]), ("masks", village(600, 600)):
+        write_raster(f"data/train/{folder}/0.tif", values)
+    brief = XBD | {"steps": 1, "batch_size": 2}
+    lazy, eager = corpus_of("data", brief), corpus_of("data", XBD)
+    assert [bool(scene.cache) for scene in lazy.scenes] == [False, False, False, True]
+    assert np.array_equal(lazy.train[1].cell_counts, eager.train[1].cell_counts)
+    for late, early in zip(lazy.scenes, eager.scenes, strict=True):
+        assert np.array_equal(late.read(late.box).stacked(), early.read(early.box).stacked())
+    assert (labels_of(lazy.train[0])[:200] == 255).all()
+    write_raster("data/train/masks/0.tif", village(600, 600) + 9)
+    with pytest.raises(InputError, match=r"0\.tif: holds the value 9"):
+        corpus_of("data", brief)
+
+
+def test_each_cell_is_counted():
+    (scene,) = corpus_of(write_tiles(count=1), XBD).train
+    for cell, counts in zip(scene.cells, scene.cell_counts, strict=True):
+        assert counts.tolist() == np.bincount(village()[cell.within(scene.box)].ravel(), minlength=5).tolist()
 
 
 def test_whole_places_are_held_out_with_both_their_phases():

@@ -1,5 +1,6 @@
 """Sampling, augmentation, the loss and validation."""
 
+import math
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ from geoseg.training.augmentation import patch_size, random_crops
 from geoseg.training.batches import batch_loader, training_pools
 from geoseg.training.losses import segmentation_loss
 from geoseg.training.recipes import Recipe
-from geoseg.training.validation import validate
+from geoseg.training.validation import labelled_windows, validate
 from tests.helpers import PAINTS, XBD, painted, village, write_raster
 from tests.training_data import colour_network, corpus_of, write_tiles
 
@@ -94,10 +95,10 @@ def test_the_tilted_loss_follows_its_formula(over):
 
 
 @pytest.mark.parametrize(("window", "fixed"), [(64, False), (70, True), (512, False)])
-def test_validation_counts_each_pixel_once_over_all_processes(window, fixed):
+def test_validation_counts_each_pixel_once(window, fixed):
     write_tiles("data/train", 1)
     scenes = corpus_of(write_tiles("data/val", 2).parent, {"classes": "xbd"}).validation
     model = Model("a", XBD, ("r", "g", "b"), (0,) * 3, (1,) * 3, 0.5, (window, window), 0, fixed)
     network = colour_network()
-    counts = validate(network, model, scenes, 0, 2) + validate(network, model, scenes, 1, 2)
+    counts = validate(network, model, labelled_windows(model, scenes, math.inf, lambda *_: None), 1)
     assert np.array_equal(counts[0], np.diag(2 * np.bincount(village().ravel())))

@@ -61,6 +61,13 @@ def test_calibration_is_kept_only_if_it_passes_its_check(town, monkeypatch):
     assert load_model(geoseg.export(output="tuned", calibrate=town, window=256, overwrite=True)).int8 is None
 
 
+def test_a_trial_run_keeps_the_graph_and_the_ranges_of_its_start(town, monkeypatch):
+    monkeypatch.delattr("torch.onnx.export")
+    settings = {"crop": 64, "safeguard": False, "freeze_norm": True, "window": 256, "anchor": 0.5}
+    assert geoseg.train(town, "tried", init="damage", steps=1, batch_size=2, settings=settings).kept_step == 1
+    assert load_model("tried").int8.read_bytes() == load_model("damage").int8.read_bytes()
+
+
 @pytest.mark.parametrize("fault", ["cut short", "another shape"])
 def test_damaged_ranges_are_named_and_not_used(fault, caplog):
     path = Path(shutil.copytree(BUNDLED / "damage", "model"), "int8.safetensors")

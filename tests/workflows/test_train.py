@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import psutil
@@ -18,7 +19,7 @@ from geoseg import defaults
 from geoseg.models.architectures.layers import normalise
 from geoseg.models.architectures.registry import load_network
 from geoseg.models.loading import load_model
-from geoseg.training import loop
+from geoseg.training import loop, results, validation
 from tests.helpers import SAMPLE, painted, read_band, run, village, write_raster, write_village
 from tests.training_data import TINY, corpus_of, head, skip_export, write_pairs, write_polygons, write_tiles
 
@@ -73,6 +74,21 @@ def test_the_command_learns_and_leaves_a_model_that_predict_takes():
     assert prediction.counts["destroyed"] == 15
     assert (read_band(prediction.class_map) == village()).mean() > 0.97
     assert "--overwrite" in run("train", "data", "-o", "m").stderr
+
+
+def test_a_short_run_validates_on_a_sample_and_scores_the_kept_model_on_all(no_export, monkeypatch):
+    write_tiles("data/train")
+    write_tiles("data/val")
+    settings = TINY | {"steps": 4, "keep": "last"}
+    whole = geoseg.train("data", "whole", settings=settings)
+    monkeypatch.setattr(validation, "_FEWEST_SAMPLED_PIXELS", 1)
+    seen = []
+    sampled = geoseg.train("data", "sampled", settings=settings, progress=seen.append)
+    assert (whole.sampled, sampled.sampled) == (False, True)
+    assert sampled.iou == whole.iou
+    assert sampled.trained_miou != whole.trained_miou == whole.miou
+    stages = {progress.task.split()[0].rstrip(",") for progress in seen}
+    assert stages >= {"Opening", "Checking", "Validating", "Training", "Scoring", "Fitting", "Writing"}
 
 
 def test_a_killed_run_resumes_exactly(no_export):
@@ -195,7 +211,7 @@ def test_the_starting_model_is_kept_if_it_is_better_or_a_grade_is_forgotten(no_e
     assert rehearsed.forgotten == []
 
 
-def test_two_processes_draw_different_patches_with_few_open_files(no_export, request):
+def test_two_processes_draw_different_patches_with_few_open_files(no_export, request, monkeypatch):
     resource = pytest.importorskip("resource")
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
     request.addfinalizer(lambda: resource.setrlimit(resource.RLIMIT_NOFILE, limits))
@@ -206,7 +222,10 @@ def test_two_processes_draw_different_patches_with_few_open_files(no_export, req
     plain = {"flips": False, "scale": [1, 1], "colour": 0, "precision": "32", "steps": 4, "keep": "last"}
     seen = []
     geoseg.train("data", "one", settings=TINY | plain, device="cpu")
+    monkeypatch.setattr(results, "write_log", log := Mock(wraps=results.write_log))
     geoseg.train("data", "two", settings=TINY | plain, device="cpu", devices=2, progress=seen.append)
+    held_out = corpus_of("data", {"classes": "xbd"}).validation
+    assert np.sum(log.call_args.args[1][-1]["counts"]) == sum(scene.labelled_pixels for scene in held_out)
     one, two = (weights(name)["segmentation_head.0.weight"] for name in ("one", "two"))
     assert (one - two).abs().max() > 1e-3
     assert max(progress.done for progress in seen if progress.task.startswith("Training")) == 4
