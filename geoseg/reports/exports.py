@@ -1,6 +1,8 @@
 """A record's layers in the other formats that mapping teams use. Importing this is slow."""
 
+import json
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from xml.sax.saxutils import quoteattr
@@ -10,6 +12,7 @@ import pyarrow as pa
 import pyogrio
 import shapely
 from pyarrow import compute
+from shapely.affinity import translate
 
 from geoseg.arrays import Array
 from geoseg.errors import OutputError
@@ -37,7 +40,7 @@ def export_layer(package: Path, layer: str, path: Path, colours: Mapping[str, st
                     copy, path, layer, "FlatGeobuf", geometry, about["geometry_type"], about["crs"]
                 )
             elif path.suffix == ".geojson":
-                _write_geojson(path, layer, fields, rows)
+                _write_geojson(path, layer, rows)
             elif path.suffix == ".kml":
                 _write_kml(path, layer, rows, colours)
             else:
@@ -47,20 +50,79 @@ def export_layer(package: Path, layer: str, path: Path, colours: Mapping[str, st
 
 
 def _in_degrees(batches: Iterator[pa.RecordBatch], geometry: str, crs: str) -> _Rows:
-    for batch in batches:
+    for batch in filter(len, batches):
         shapes = shapely.from_wkb(batch[geometry].to_numpy(zero_copy_only=False))
         yield batch.drop_columns(geometry), reprojected(shapes, crs, _DEGREES)
 
 
-def _write_geojson(path: Path, layer: str, fields: pa.Schema, rows: _Rows) -> None:
-    name = "geoseg shape"
-    batches = (
-        batch.append_column(name, pa.array(shapely.to_wkb(shapes), pa.binary())) for batch, shapes in rows
+def _write_geojson(path: Path, layer: str, rows: _Rows) -> None:
+    """As RFC 7946 has it. GDAL's driver takes four times as long."""
+    with path.open("w", encoding="utf-8") as file:
+        file.write(f'{{"type":"FeatureCollection","name":"{layer}","features":[')
+        separator = "\n"
+        for batch, shapes in rows:
+            members = [
+                _joined(f"{json.dumps(name, ensure_ascii=False)}:", _json_values(batch[name]))
+                for name in batch.schema.names
+            ]
+            features = _joined(
+                '{"type":"Feature","properties":{',
+                compute.binary_join_element_wise(*members, ","),
+                '},"geometry":',
+                _json_geometries(shapes),
+                "}",
+            )
+            file.write(separator + ",\n".join(features.to_pylist()))
+            separator = ",\n"
+        file.write("\n]}\n")
+
+
+def _json_values(column: pa.Array) -> pa.Array:
+    if pa.types.is_binary(column.type):
+        texts = pa.nulls(len(column), pa.string())
+    elif pa.types.is_floating(column.type):
+        texts = compute.if_else(compute.is_finite(column), column, None).cast(pa.string())
+        # Readers take a field of numbers with no decimal point for one of integers.
+        is_whole = compute.ascii_is_decimal(compute.ascii_ltrim(texts, "-"))
+        texts = _joined(texts, compute.if_else(is_whole, ".0", ""))
+    elif pa.types.is_integer(column.type) or pa.types.is_boolean(column.type):
+        texts = column.cast(pa.string())
+    else:
+        coded = column.cast(pa.string()).dictionary_encode()
+        quoted = [json.dumps(text, ensure_ascii=False) for text in coded.dictionary.to_pylist()]
+        texts = pa.array(quoted, pa.string()).take(coded.indices)
+    return texts.fill_null("null")
+
+
+def _json_geometries(shapes: Array) -> pa.Array:
+    shapes = shapely.orient_polygons(_cut_at_antimeridian(shapes))
+    rings = _Rings.of(shapes, "],[")
+    polygons = _joined("[", rings.by_polygon(_joined("[[", rings.points, "]]"), ","), "]")
+    coordinates = rings.by_shape(polygons, ",")
+    return compute.if_else(
+        shapely.get_type_id(shapes) == shapely.GeometryType.POLYGON,
+        _joined('{"type":"Polygon","coordinates":', coordinates, "}"),
+        _joined('{"type":"MultiPolygon","coordinates":[', coordinates, "]}"),
     )
-    copy = pa.RecordBatchReader.from_batches(fields.append(pa.field(name, pa.binary())), batches)
-    pyogrio.write_arrow(
-        copy, path, layer, "GeoJSON", name, "Unknown", _DEGREES, RFC7946="YES", COORDINATE_PRECISION=8
-    )
+
+
+def _cut_at_antimeridian(shapes: Array) -> Array:
+    """A polygon with an edge that leaps across the map becomes a part on each side."""
+    shapes = shapes.copy()
+    west, _, east, _ = shapely.bounds(shapes).T
+    for index in np.flatnonzero(east - west > 180):
+        parts = []
+        for part in shapely.get_parts(shapes[index]):
+            leaps = np.abs(np.diff(shapely.get_coordinates(part.exterior)[:, 0]))
+            if not ((leaps > 180) & (leaps < 360)).any():
+                parts.append(part)
+                continue
+            whole = shapely.transform(part, lambda x, y: (x % 360, y), interleaved=False)
+            for turn in 0, 360:
+                side = shapely.clip_by_rect(translate(whole, -turn), -180, -90, 180, 90)
+                parts.extend(piece for piece in shapely.get_parts(side) if piece.area)
+        shapes[index] = shapely.MultiPolygon(parts)
+    return shapes
 
 
 def _write_points(path: Path, fields: list[str], rows: _Rows) -> None:
@@ -119,17 +181,40 @@ def _kml_style(name: str, colour: str, opacity: str) -> str:
 
 
 def _kml_polygons(shapes: Array) -> list[str]:
-    parts, shape_of_part = shapely.get_parts(shapes, return_index=True)
-    rings, part_of_ring = shapely.get_rings(parts, return_index=True)
-    points, ring_of_point = shapely.get_coordinates(rings, return_index=True)
-    east, north = (pa.array(values).cast(pa.string()) for values in points.round(8).T)
-    coordinates = _grouped(_joined(east, ",", north), ring_of_point, len(rings), " ")
-    side = pa.array(np.where(np.diff(part_of_ring, prepend=-1), "outerBoundaryIs>", "innerBoundaryIs>"))
-    boundaries = _joined(
-        "<", side, "<LinearRing><coordinates>", coordinates, "</coordinates></LinearRing></", side
+    rings = _Rings.of(shapes, " ")
+    side = pa.array(
+        np.where(np.diff(rings.polygon_of_ring, prepend=-1), "outerBoundaryIs>", "innerBoundaryIs>")
     )
-    polygons = _joined("<Polygon>", _grouped(boundaries, part_of_ring, len(parts), ""), "</Polygon>")
-    return list(_grouped(polygons, shape_of_part, len(shapes), "").to_pylist())
+    boundaries = _joined(
+        "<", side, "<LinearRing><coordinates>", rings.points, "</coordinates></LinearRing></", side
+    )
+    polygons = _joined("<Polygon>", rings.by_polygon(boundaries, ""), "</Polygon>")
+    return list(rings.by_shape(polygons, "").to_pylist())
+
+
+@dataclass(frozen=True)
+class _Rings:
+    """The `points` of each ring of some shapes as one text, and the ways to join the rings up again."""
+
+    points: pa.Array
+    polygon_of_ring: Array
+    shape_of_polygon: Array
+    shape_count: int
+
+    @classmethod
+    def of(cls, shapes: Array, separator: str) -> "_Rings":
+        polygons, shape_of_polygon = shapely.get_parts(shapes, return_index=True)
+        rings, polygon_of_ring = shapely.get_rings(polygons, return_index=True)
+        points, ring_of_point = shapely.get_coordinates(rings, return_index=True)
+        east, north = (pa.array(values).cast(pa.string()) for values in points.round(8).T)
+        texts = _grouped(_joined(east, ",", north), ring_of_point, len(rings), separator)
+        return cls(texts, polygon_of_ring, shape_of_polygon, len(shapes))
+
+    def by_polygon(self, rings: pa.Array, separator: str) -> pa.Array:
+        return _grouped(rings, self.polygon_of_ring, len(self.shape_of_polygon), separator)
+
+    def by_shape(self, polygons: pa.Array, separator: str) -> pa.Array:
+        return _grouped(polygons, self.shape_of_polygon, self.shape_count, separator)
 
 
 def _xml_text(column: pa.Array) -> pa.Array:
