@@ -15,7 +15,7 @@ from geoseg.rasters.imagery import Imagery
 from geoseg.rasters.sources import RasterSource
 from geoseg.reports import pictures, styles
 from geoseg.reports.counting import Counted
-from geoseg.reports.map_frame import Frame, Label, Labels, distance_in_words
+from geoseg.reports.map_frame import Frame, Label, Labels, distance_in_words, unmirrored
 from geoseg.reports.pages import svg_path
 from geoseg.review.estimates import damaged_flags
 from geoseg.schemes import NODATA, NOT_ASSESSED
@@ -104,7 +104,7 @@ class DamageMaps:
         ground = (
             self._filled([_PLAIN], np.zeros(self.analysed.shape, int))
             if photo is None
-            else photo // 4 * 3 + 63
+            else unmirrored(photo, frame.grid) // 4 * 3 + 63
         )
         labels = Labels(frame)
         if not any(grade.damaged for grade in scheme.grades) and self.class_map:
@@ -143,7 +143,7 @@ class DamageMaps:
     @cached_property
     def _class_ids(self) -> Array:
         assert self.class_map is not None
-        return pictures.class_ids(self.class_map, self.frame)
+        return unmirrored(pictures.class_ids(self.class_map, self.frame), self.frame.grid)
 
     @cached_property
     def _is_shown(self) -> Array:

@@ -31,7 +31,10 @@ class GridLine(NamedTuple):
 
 @dataclass(frozen=True)
 class Frame:
-    """`view` is the part of `grid` that is drawn, WIDTH units wide. It may reach beyond the grid."""
+    """`view` is the part of `grid` that is drawn, WIDTH units wide. It may reach beyond the grid.
+
+    A grid whose pixels show the ground mirrored, as those of a south-up raster do, is drawn flipped.
+    """
 
     grid: Grid
     view: Box
@@ -57,6 +60,10 @@ class Frame:
 
     def place(self, pixels: Array) -> Array:
         """From the grid's (column, row) to the drawing's (x, y)."""
+        return unmirrored_points(self.place_as_stored(pixels), self.grid, self.size)
+
+    def place_as_stored(self, pixels: Array) -> Array:
+        """The same, before any flip."""
         return np.asarray((pixels - (self.view.left, self.view.top)) * self.zoom)
 
     def scale_bar(self, longest: float) -> tuple[float, str] | None:
@@ -71,7 +78,8 @@ class Frame:
         if not self.grid.is_on_earth:
             return None
         middle = self._corners().mean(axis=0, keepdims=True)
-        _, ((east, north),) = self.grid.ground_measures(middle, np.array([[0, -1]]))
+        up = 1 if _mirrored_axis(self.grid) == 0 else -1
+        _, ((east, north),) = self.grid.ground_measures(middle, np.array([[0, up]]))
         return None if np.isnan(east) else round(-math.degrees(math.atan2(east, north)), 1)
 
     def corners_in_degrees(self) -> Array | None:
@@ -150,6 +158,25 @@ class Labels:
                 self.placed.append(Label(lines, round(x), round(middle - half_height + 0.8 * _LINE_HEIGHT)))
                 return True
         return False
+
+
+def unmirrored(picture: Array, grid: Grid) -> Array:
+    """A picture of some of the grid's rows and columns, as the ground looks from above."""
+    axis = _mirrored_axis(grid)
+    return picture if axis is None else np.flip(picture, axis)
+
+
+def unmirrored_points(points: Array, grid: Grid, size: tuple[int, int]) -> Array:
+    """Where (x, y) in a picture of this width and height lie once it is `unmirrored`."""
+    axis = _mirrored_axis(grid)
+    return points if axis is None else np.where([axis == 1, axis == 0], np.subtract(size, points), points)
+
+
+def _mirrored_axis(grid: Grid) -> int | None:
+    """0 if the rows must be reversed, and 1 if the columns must."""
+    if grid.crs is None or grid.transform.determinant < 0:
+        return None
+    return 1 if grid.transform.a < 0 else 0
 
 
 def distance_in_words(metres: float) -> str:

@@ -19,7 +19,7 @@ from geoseg.rasters.imagery import ImageFile, Imagery
 from geoseg.rasters.resample import read_resampled
 from geoseg.rasters.sources import RasterSource
 from geoseg.rasters.thumbnail import Thumbnail, thumbnail_step
-from geoseg.reports.map_frame import Frame
+from geoseg.reports.map_frame import Frame, unmirrored, unmirrored_points
 from geoseg.reports.pages import svg_path
 from geoseg.schemes import NODATA
 from geoseg.threads import FEW_THREADS, in_order
@@ -60,7 +60,7 @@ def mapped_box(class_map: RasterSource, grid: Grid) -> Box:
 
 
 def class_ids(class_map: RasterSource, frame: Frame) -> Array:
-    """A class id for each unit of the drawing. NODATA is not analysed."""
+    """A class id for each unit of the drawing, before any flip. NODATA is not analysed."""
     ids, drawn = np.full(frame.size[::-1], NODATA, np.uint8), _drawn_box(frame)
     with class_map.opened() as dataset:
         window = _source_box(frame, dataset.shape).ranges
@@ -89,7 +89,7 @@ def kept_backdrop(record: Path, imagery: Imagery, frame: Frame) -> Array | None:
 
 
 def backdrop(imagery: Imagery, frame: Frame) -> Array | None:
-    """The imagery as (rows, columns, RGB) of the drawing. None if reading it would take too long."""
+    """The imagery as (rows, columns, RGB) of the drawing, before any flip. None if too slow to read."""
     drawn = _drawn_box(frame)
     fine_enough = [
         level for level in imagery.levels if _source_box(frame, level.shape).shape[1] >= drawn.shape[1]
@@ -173,14 +173,13 @@ def chip(
         with closing(imagery.reader()) as reader:
             pixels, coverage = read_resampled(reader, shown, box)
         ground = np.asarray(_as_picture(pixels))
-        return data_url(
-            hatched(ground, np.ones(box.shape, bool) if coverage is None else coverage >= 0.5), True
-        )
+        has_data = np.ones(box.shape, bool) if coverage is None else coverage >= 0.5
+        return data_url(hatched(unmirrored(ground, grid), unmirrored(has_data, grid)), True)
 
-    paths = [
-        (svg_path(shapely.transform(shape, lambda points: zoom * points - (left, top))), colour)
-        for shape, colour in outlines
-    ]
+    def place(points: Array) -> Array:
+        return unmirrored_points(zoom * points - (left, top), grid, box.shape[::-1])
+
+    paths = [(svg_path(shapely.transform(shape, place)), colour) for shape, colour in outlines]
     return Chip(photo(after), photo(before) if before else None, box.shape[::-1], paths)
 
 
@@ -191,7 +190,9 @@ def _as_picture(pixels: Array) -> Image.Image:
 def _drawn_box(frame: Frame) -> Box:
     """The part of the drawing that lies on the grid."""
     top, left, bottom, right = frame.view.overlap(frame.grid.box) or frame.grid.box
-    (left, top), (right, bottom) = frame.place(np.array([(left, top), (right, bottom)])).astype(int).tolist()
+    (left, top), (right, bottom) = (
+        frame.place_as_stored(np.array([(left, top), (right, bottom)])).astype(int).tolist()
+    )
     return Box(top, left, max(bottom, top + 1), max(right, left + 1))
 
 

@@ -319,3 +319,31 @@ def test_the_map_has_a_coordinate_grid_wherever_one_can_be_drawn(transform, crs,
     )
     ticks = re.findall(r'class="tick"[^>]*>([^<]*)', result.report.read_text("utf-8"))
     assert label in ticks if label else not ticks
+
+
+@pytest.mark.parametrize(
+    ("axis", "stored"),
+    [
+        (1, Affine.translation(0, 150) @ Affine.scale(1, -1)),
+        (2, Affine.translation(200, 0) @ Affine.scale(-1, 1)),
+    ],
+)
+def test_a_raster_that_is_stored_mirrored_is_drawn_as_the_ground_lies(axis, stored, colour_model):
+    def drawn(result):
+        page = result.report.read_text("utf-8")
+        pictures = [np.array(Image.open(urlopen(url)), int) for url in re.findall(r'href="(data:.*?)"', page)]
+        dots = set(re.findall(r"M([\d.]+),([\d.]+)h0", page))
+        return pictures, dots, re.search(r'rotate\(([-\d.]+)\)" d="M0,-16', page)[1]
+
+    classes = np.zeros((150, 200), np.uint8)
+    classes[8:22, 6:26] = classes[8:14, 26:36] = 4
+    classes[100:120, 50:70] = 1
+    upright = geoseg.predict(write_raster("a.tif", painted(classes)), model=colour_model)
+    flipped = write_raster("b.tif", np.flip(painted(classes), axis), utm() @ stored)
+    pictures, dots, north = drawn(geoseg.predict(flipped, model=colour_model))
+    expected_pictures, expected_dots, expected_north = drawn(upright)
+    assert len(dots) == 2 and (dots, float(north)) == (expected_dots, float(expected_north))
+    assert len(pictures) == len(expected_pictures) >= 3
+    for picture in pictures:
+        alike = [expected for expected in expected_pictures if expected.shape == picture.shape]
+        assert min(np.abs(picture - expected).mean() for expected in alike) < 1
