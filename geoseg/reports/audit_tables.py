@@ -12,7 +12,7 @@ from geoseg.evaluation.buildings import COLUMNS
 from geoseg.evaluation.scores import Scores
 from geoseg.reports.pages import write_csv
 from geoseg.reports.styles import Rule, rule_style
-from geoseg.vectors.writing import write_default_styles
+from geoseg.vectors.geopackage import open_geopackage
 from geoseg.zones.counts import write_zones
 from geoseg.zones.zoning import Zoning
 
@@ -128,4 +128,6 @@ def write_audit_layers(path: Path, audits: Sequence[Audit], zones: Zoning) -> No
             for zone, scores in audit.zones.items()
         }
         write_zones(path, layer, zones, fields, rows)
-    write_default_styles(path, dict.fromkeys(layers, Scale.of(audits).qgis_style()))
+    with open_geopackage(path, editing=True) as package:
+        for layer in layers:
+            package.store_default_style(layer, Scale.of(audits).qgis_style())

@@ -16,11 +16,10 @@ from geoseg.buildings.record import (
 from geoseg.errors import InputError
 from geoseg.rasters.sources import RasterSource
 from geoseg.reports import styles
-from geoseg.reports.totals import Overall, Totals, count_areas, count_unmatched, worst_clusters
+from geoseg.reports.totals import BuildingCounter, Overall, Totals, count_unmatched, worst_clusters
 from geoseg.review.queue import review_order
 from geoseg.vectors.files import VectorFile
 from geoseg.vectors.geopackage import SQL_TYPES, GeoPackage, open_geopackage, quoted
-from geoseg.vectors.writing import write_default_styles
 from geoseg.zones.counts import ZoneCounts, field_names, write_zones
 from geoseg.zones.cover import Cover, zone_cover
 from geoseg.zones.membership import Membership
@@ -55,23 +54,26 @@ def recount(record: Record, new_zones: Zoning | None) -> Counted:
         zoning = by_zones(VectorFile(record.path, "zones"), "zone", record.description.group_by)
     zone_shapes = zoning.zones_on(record.grid) if zoning else {}
     record, covers = _covers(record, zoning) if zoning else (record, {})
-    _store_styles(record)
     with open_geopackage(record.path, editing=True) as package:
         buildings, centres, membership = _settle(record, package, "buildings", zone_shapes)
         unmatched, _, _ = _settle(record, package, "unmatched", zone_shapes)
         buildings = _queued(package, buildings, centres)
-        counts = count_areas(record, buildings, membership.buildings, membership.zones, len(zone_shapes))
+        counter = BuildingCounter(record, buildings)
+        counts = counter.by_area(membership.buildings, membership.zones, len(zone_shapes))
         zones = {
             zone: replace(own, **covers[zone]._asdict())
             for zone, own in zip(zone_shapes, counts, strict=True)
         }
         _store_zones(package, zones)
+        looks = styles.record_styles(record.scheme)
+        for layer in record.layers:
+            package.store_default_style(layer, looks[layer])
         store_description(package, record.description)
     totals = Totals(
-        **vars(Overall.of(record, buildings)),
+        **vars(Overall.of(counter)),
         unmatched=count_unmatched(record, unmatched),
         zones=zones,
-        groups=_count_groups(record, buildings, membership, zoning) if zoning and zoning.groups else {},
+        groups=_count_groups(counter, membership, zoning) if zoning and zoning.groups else {},
         clusters=worst_clusters(
             record, buildings, centres, np.array([*zones, None], object)[membership.smallest]
         ),
@@ -93,14 +95,12 @@ def _queued(package: GeoPackage, buildings: Buildings, centres: Array) -> Buildi
     return buildings
 
 
-def _count_groups(
-    record: Record, buildings: Buildings, membership: Membership, zoning: Zoning
-) -> dict[str, ZoneCounts]:
+def _count_groups(counter: BuildingCounter, membership: Membership, zoning: Zoning) -> dict[str, ZoneCounts]:
     names = sorted(set(zoning.zone_groups.values()) - {""})
     group_of_zone = np.array([names.index(name) if name else -1 for name in zoning.zone_groups.values()])
     pairs = np.column_stack([membership.buildings, group_of_zone[membership.zones]])
     members, groups = np.unique(pairs[pairs[:, 1] >= 0], axis=0).T
-    return dict(zip(names, count_areas(record, buildings, members, groups, len(names)), strict=True))
+    return dict(zip(names, counter.by_area(members, groups, len(names)), strict=True))
 
 
 def _settle(
@@ -169,13 +169,3 @@ def _store_zones(package: GeoPackage, zones: dict[str, ZoneCounts]) -> None:
     package.update(
         "zones", keys, {field: [row.get(field, (None, None))[1] for row in keys.values()] for field in kinds}
     )
-
-
-def _store_styles(record: Record) -> None:
-    looks = styles.record_styles(record.scheme)
-    with open_geopackage(record.path, editing=True) as package:
-        if has_styles := bool(package.fields("layer_styles")):
-            for layer in record.layers:
-                package.store_default_style(layer, looks[layer])
-    if record.layers and not has_styles:
-        write_default_styles(record.path, {layer: looks[layer] for layer in record.layers})

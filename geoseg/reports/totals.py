@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -42,9 +43,8 @@ class Overall:
     accuracy: dict[str, Any] | None
 
     @classmethod
-    def of(cls, record: Record, buildings: Buildings) -> "Overall":
-        (whole,) = count_areas(record, buildings, *_everyone(buildings), 1)
-        reviews = Reviews.of(record.scheme, buildings)
+    def of(cls, counter: "BuildingCounter") -> "Overall":
+        whole, buildings, reviews = counter.everywhere(), counter.buildings, counter.reviews
         sample = ReviewSample(
             size=int((reviews.reached & buildings.reviewed).sum()),
             skipped=int((reviews.reached & ~buildings.reviewed).sum()),
@@ -81,29 +81,43 @@ class Totals(Overall):
     clusters: list[DamageCluster]
 
 
-def count_areas(
-    record: Record, buildings: Buildings, members: Array, areas: Array, count: int
-) -> list[ZoneCounts]:
-    """For `count` areas, which may overlap. Building `members[i]` lies in `areas[i]`."""
-    names = [grade.name for grade in record.scheme.grades]
-    unassessed = buildings.grades == UNASSESSED
-    columns = np.where(unassessed, len(names) + ~buildings.has_imagery, buildings.grades)
-    counted = buildings.grades[members] != NO_BUILDING
-    table = np.zeros((count, len(names) + 2), int)
-    np.add.at(table, (areas[counted], columns[members[counted]]), 1)
-    if record.has_footprints or unassessed.any():
-        names.append(NOT_ASSESSED)
-    counts = [
-        ZoneCounts.of(dict(zip(names, row, strict=False)), row[-1], record.scheme) for row in table.tolist()
-    ]
-    estimates = Reviews.of(record.scheme, buildings).by_area(areas, members, count) if count else None
-    return list(map(_with_estimates, counts, estimates)) if estimates else counts
+@dataclass(frozen=True)
+class BuildingCounter:
+    """Counts and estimates for one layer's buildings."""
+
+    record: Record
+    buildings: Buildings
+
+    @cached_property
+    def reviews(self) -> Reviews:
+        return Reviews.of(self.record.scheme, self.buildings)
+
+    def everywhere(self) -> ZoneCounts:
+        (whole,) = self.by_area(np.arange(len(self.buildings)), np.zeros(len(self.buildings), int), 1)
+        return whole
+
+    def by_area(self, members: Array, areas: Array, count: int) -> list[ZoneCounts]:
+        """For `count` areas, which may overlap. Building `members[i]` lies in `areas[i]`."""
+        scheme, buildings = self.record.scheme, self.buildings
+        names = [grade.name for grade in scheme.grades]
+        unassessed = buildings.grades == UNASSESSED
+        columns = np.where(unassessed, len(names) + ~buildings.has_imagery, buildings.grades)
+        counted = buildings.grades[members] != NO_BUILDING
+        table = np.zeros((count, len(names) + 2), int)
+        np.add.at(table, (areas[counted], columns[members[counted]]), 1)
+        if self.record.has_footprints or unassessed.any():
+            names.append(NOT_ASSESSED)
+        counts = [
+            ZoneCounts.of(dict(zip(names, row, strict=False)), row[-1], scheme) for row in table.tolist()
+        ]
+        estimates = self.reviews.by_area(areas, members, count) if count else None
+        return list(map(_with_estimates, counts, estimates)) if estimates else counts
 
 
 def count_unmatched(record: Record, unmatched: Buildings) -> dict[str, int] | None:
     if not record.has_footprints:
         return None
-    (whole,) = count_areas(record, unmatched, *_everyone(unmatched), 1)
+    whole = BuildingCounter(record, unmatched).everywhere()
     return {grade: count for grade, count in whole.counts.items() if count or grade != NOT_ASSESSED}
 
 
@@ -141,10 +155,6 @@ def worst_clusters(record: Record, buildings: Buildings, centres: Array, zones: 
         )
         scores[np.maximum(abs(squares.real - best.real), abs(squares.imag - best.imag)) < 3] = 0
     return clusters
-
-
-def _everyone(buildings: Buildings) -> tuple[Array, Array]:
-    return np.arange(len(buildings)), np.zeros(len(buildings), int)
 
 
 def _with_estimates(counts: ZoneCounts, found: Estimates) -> ZoneCounts:

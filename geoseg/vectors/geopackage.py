@@ -92,7 +92,17 @@ class GeoPackage:
         )
 
     def store_default_style(self, layer: str, style: str) -> None:
-        """Into an existing `layer_styles`. QGIS describes the styles that users save, and those stay."""
+        """Store QML where QGIS looks for it. QGIS describes the styles that users save, and those stay."""
+        self.database.execute(
+            "CREATE TABLE IF NOT EXISTS layer_styles (id INTEGER PRIMARY KEY AUTOINCREMENT NOT NULL, "
+            "f_table_catalog TEXT, f_table_schema TEXT, f_table_name TEXT, f_geometry_column TEXT, "
+            "styleName TEXT, styleQML TEXT, styleSLD TEXT, useAsDefault BOOLEAN, description TEXT, "
+            "owner TEXT, ui TEXT, update_time DATETIME)"
+        )
+        self.database.execute(
+            "INSERT OR IGNORE INTO gpkg_contents (table_name, data_type, identifier, srs_id) "
+            "VALUES ('layer_styles', 'attributes', 'layer_styles', 0)"
+        )
         self.database.execute("DELETE FROM layer_styles WHERE f_table_name = ? AND description = ''", [layer])
         self.database.execute(
             "INSERT INTO layer_styles (f_table_catalog, f_table_schema, f_table_name, f_geometry_column, "

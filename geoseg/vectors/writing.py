@@ -52,20 +52,6 @@ def free_names(names: Sequence[str], taken: Iterable[str]) -> list[str]:
     return results
 
 
-def write_default_styles(path: Path, styles: Mapping[str, str]) -> None:
-    """Store each layer's QML where QGIS looks for the style to open it with."""
-    texts = "f_table_catalog f_table_schema f_table_name f_geometry_column styleName styleQML styleSLD"
-    blank: dict[str, Any] = dict.fromkeys([*texts.split(), "description", "owner", "ui"], "")
-    fields = dict.fromkeys(blank, "str") | {"useAsDefault": "bool", "update_time": "datetime"}
-    blank |= {"f_geometry_column": "geom", "useAsDefault": True, "update_time": None}
-    with fiona.open(
-        path, "w", driver="GPKG", layer="layer_styles", schema={"geometry": "None", "properties": fields}
-    ) as table:
-        for layer, style in styles.items():
-            row = blank | {"f_table_name": layer, "styleName": layer, "styleQML": style}
-            table.write(fiona.Feature(properties=fiona.Properties(**row)))
-
-
 def _as_record(shape: Any, properties: Mapping[str, Any], kind: str) -> Any:
     """In a layer whose `kind` is MultiPolygon, a polygon becomes one."""
     geometry = shape.__geo_interface__

@@ -15,7 +15,7 @@ from geoseg.rasters.grid import Grid
 from geoseg.rasters.imagery import open_image
 from geoseg.rasters.resample import grid_at
 from geoseg.rasters.sources import RasterLike, RasterSource
-from geoseg.reports.totals import Overall
+from geoseg.reports.totals import BuildingCounter, Overall
 from geoseg.schemes import meaning_of
 
 
@@ -125,7 +125,7 @@ def info(target: RasterLike = defaults.MODEL) -> ModelInfo | RasterInfo | Record
 def _record_info(record: Record) -> RecordInfo:
     about = record.description
     return RecordInfo(
-        **vars(Overall.of(record, record.buildings())),
+        **vars(Overall.of(BuildingCounter(record, record.buildings()))),
         record=record.path,
         title=about.title,
         date=about.date,
