@@ -39,8 +39,14 @@ def fail(errors: Sequence[Exception]) -> NoReturn:
     for error in errors:
         if _setting("verbose"):
             traceback.print_exception(error)
-        unexpected = f"unexpected {type(error).__name__}: {error}. --verbose shows where it came from."
-        _echo_error(str(error) if isinstance(error, geoseg.GeosegError | OSError) else unexpected)
+        if isinstance(error, geoseg.GeosegError | OSError):
+            _echo_error(str(error))
+        elif isinstance(error, MemoryError):
+            _echo_error(
+                "the computer ran out of memory. Close other programs, and run the same command again."
+            )
+        else:
+            _echo_error(f"unexpected {type(error).__name__}: {error}. --verbose shows where it came from.")
     sys.exit(2 if all(isinstance(error, geoseg.InputError) for error in errors) else 1)
 
 

@@ -18,7 +18,7 @@ from torch.multiprocessing.spawn import ProcessException
 
 from geoseg.defaults import DEVICES
 from geoseg.errors import GeosegError, InputError
-from geoseg.inference.runtimes.gpu import is_available
+from geoseg.inference.runtimes.gpu import is_available, is_out_of_memory
 from geoseg.training.loop import Loop, StepCallback, TrainingRun
 
 
@@ -57,10 +57,6 @@ def fit(network: torch.nn.Module, run: TrainingRun, hardware: Hardware, report: 
         try:
             # Sent as bytes, since each tensor sent to another process would hold a file open.
             fabric.launch(partial(_train, pickle.dumps(network), run, reporter))
-        except torch.OutOfMemoryError as error:
-            raise GeosegError(
-                "the GPU ran out of memory. Lower --batch-size or the recipe's crop."
-            ) from error
         except ProcessException as error:
             raise GeosegError(f"a training process failed: {str(error).strip().splitlines()[-1]}") from error
 
@@ -72,6 +68,18 @@ def _train(network: bytes, run: TrainingRun, report: StepCallback, fabric: Fabri
         # A process that exits while the group's threads are still at work can abort.
         fabric.barrier()
         torch.distributed.destroy_process_group()
+
+
+@contextmanager
+def explaining_lack_of_memory() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        if is_out_of_memory(error):
+            raise GeosegError(
+                "the GPU ran out of memory. Lower --batch-size or the recipe's crop or window."
+            ) from error
+        raise
 
 
 def autocast(device: str, wanted: str) -> AbstractContextManager[object]:

@@ -15,7 +15,7 @@ from geoseg.rasters.sources import gdal_session
 from geoseg.staging import check_outputs, file_ids, publish, work_folder
 from geoseg.training.checkpoints import Checkpoint, Kept, Standing
 from geoseg.training.corpus import Show, TrainingData, load_corpus
-from geoseg.training.fitting import Hardware, autocast, fit
+from geoseg.training.fitting import Hardware, autocast, explaining_lack_of_memory, fit
 from geoseg.training.loop import TrainingRun
 from geoseg.training.recipes import Recipe
 from geoseg.training.results import FILES, write_results
@@ -85,6 +85,7 @@ def run_training(
     check_outputs(outputs, file_ids([initial.weights] if initial and initial.weights else []), overwrite)
     node = int(os.environ.get("NODE_RANK", 0)) if hardware.nodes > 1 else 0
     with (
+        explaining_lack_of_memory(),
         gdal_session(),
         work_folder(folder.with_name(f"{folder.name}-node{node}") if node else folder) as scratch,
     ):

@@ -47,7 +47,13 @@ def test_a_disk_that_fills_up(room, colour_model):
 def test_a_folder_that_cannot_be_made(colour_model):
     Path("file").touch()
     result = run("predict", write_village(), "-o", "file/out", "--model", colour_model)
-    assert result.exit_code == 1 and "cannot write file/out" in result.stderr
+    assert result.exit_code == 1 and f"cannot write {Path('file/out')}" in result.stderr
+
+
+def test_a_computer_out_of_memory_is_no_unexpected_error(monkeypatch):
+    monkeypatch.setattr(geoseg, "predict", lambda *_, **__: bytes(2**62))
+    result = run("predict", SAMPLE / "town.tif")
+    assert result.exit_code == 1 and "ran out of memory" in result.stderr
 
 
 def test_only_verbose_shows_a_traceback(monkeypatch):

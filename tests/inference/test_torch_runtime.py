@@ -57,6 +57,12 @@ def test_a_gpu_too_small_for_one_window_says_what_to_do(monkeypatch):
         predict_with(monkeypatch, lambda network: SmallGpu(network, 0))
 
 
+def test_a_gpu_too_full_for_the_weights_says_what_to_do(monkeypatch):
+    full = mock.Mock(**{"to.side_effect": RuntimeError("MPS backend out of memory")})
+    with pytest.raises(geoseg.GeosegError, match="too little free memory"):
+        predict_with(monkeypatch, lambda _: full)
+
+
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
 def test_cuda_agrees_with_the_cpu():
     on_gpu = geoseg.predict(TOWN, "gpu", window=192, device="cuda")

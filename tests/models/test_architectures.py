@@ -99,6 +99,21 @@ def test_baselines_use_all_of_resnet_101_at_the_published_stride(name, stride):
     assert deepest.shape[1:] == (2048, 64 // stride, 64 // stride)
 
 
+def test_pspnet_pools_on_apple_gpus_as_it_does_elsewhere(monkeypatch):
+    """At the default crop its maps are 40 px, which 3 and 6 do not divide."""
+    network = build_network(new_architecture("pspnet", "resnet18", {})).double().eval()
+    pixels = torch.rand(1, 3, 320, 104, dtype=torch.float64, requires_grad=True)
+
+    def logits_and_gradient():
+        logits = network(pixels)
+        return logits, *torch.autograd.grad(logits.square().sum(), pixels)
+
+    expected = logits_and_gradient()
+    monkeypatch.setattr(torch.Tensor, "is_mps", True)
+    monkeypatch.delattr(torch.nn.functional, "adaptive_avg_pool2d")
+    torch.testing.assert_close(logits_and_gradient(), expected)
+
+
 def test_an_unknown_encoder_is_an_input_error():
     with pytest.raises(InputError, match="resnet19"):
         build_network(new_architecture("rednet", "resnet19", {}))

@@ -255,6 +255,13 @@ def test_fine_tuning_from_polygons_keeps_the_models_scale_classes_and_limits(no_
     assert torch.equal(weights("tuned")[stem], load_file(initial.weights)[stem].float())
 
 
+def test_a_gpu_that_fills_up_after_the_last_step_says_what_to_do(monkeypatch):
+    monkeypatch.setattr(results, "calibrate", Mock(side_effect=RuntimeError("MPS backend out of memory")))
+    with pytest.raises(geoseg.GeosegError, match="Lower --batch-size"):
+        geoseg.train(write_tiles(), "m", settings=TINY, steps=1)
+    assert Path("m.geoseg-work/checkpoint.pt").exists()
+
+
 def test_missing_pretrained_weights_stop_the_run(monkeypatch):
     create = timm.create_model
 

@@ -33,6 +33,12 @@ def is_available(device: str) -> bool:
         return False
 
 
+def is_out_of_memory(error: RuntimeError) -> bool:
+    """Apple GPUs, cuDNN and cuBLAS raise a plain RuntimeError."""
+    said = any(words in str(error) for words in ("out of memory", "ALLOC_FAILED", "ALLOCATION_FAILED"))
+    return said or isinstance(error, torch.OutOfMemoryError)
+
+
 class TorchRuntime:
     """Batches, channels-last. Scores leave the device at once, so only the network needs its memory."""
 
@@ -50,8 +56,15 @@ class TorchRuntime:
         return torch.__version__, platform.platform()
 
     def prepare(self, window_shape: tuple[int, int], window_count: int, dates: int = 1) -> int:
-        with _turn:
-            self._network.to(self._device, self._dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        try:
+            with _turn:
+                self._network.to(self._device, self._dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        except RuntimeError as error:
+            if is_out_of_memory(error):
+                raise GeosegError(
+                    "the GPU has too little free memory for the model. Use --device cpu."
+                ) from error
+            raise
         # Trying cuDNN's algorithms takes seconds for each size of batch.
         self._is_tuned = window_count >= _WINDOWS_THAT_REPAY_TUNING
         # Decoding, stitching and tracing run on these beside the device.
@@ -77,8 +90,7 @@ class TorchRuntime:
                 scores: torch.Tensor = torch.cat(output, dim=1) if len(dates) > 1 else output
                 return scores.contiguous().cpu().unbind()
         except RuntimeError as error:
-            # On Apple GPUs it is a plain RuntimeError.
-            if not isinstance(error, torch.OutOfMemoryError) and "out of memory" not in str(error):
+            if not is_out_of_memory(error):
                 raise
         if len(windows) == 1:
             raise GeosegError(

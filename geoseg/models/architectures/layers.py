@@ -31,6 +31,22 @@ class AnySize(nn.Module):
         return super().forward(padded)[..., :rows, :columns]
 
 
+class AnyPool(nn.AdaptiveAvgPool2d):
+    """Apple GPUs pool only to sizes that divide the input's, so there it multiplies by matrices."""
+
+    def forward(self, maps: torch.Tensor) -> torch.Tensor:
+        if not maps.is_mps:
+            return super().forward(maps)
+        assert isinstance(self.output_size, tuple)
+        rows, columns = map(_bin_weights, maps.shape[-2:], self.output_size)
+        return rows.to(maps).T @ maps @ columns.to(maps)
+
+
+def _bin_weights(length: int, bins: Any) -> torch.Tensor:
+    """The weight of each position in each bin's average."""
+    return functional.adaptive_avg_pool1d(torch.eye(length), bins)
+
+
 def normalise(pixels: torch.Tensor, model: Model) -> torch.Tensor:
     """A network's input, channels last, from pixels scaled to 0..1."""
     mean, std = (pixels.new_tensor(values)[:, None, None] for values in (model.mean, model.std))

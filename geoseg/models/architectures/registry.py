@@ -12,7 +12,7 @@ from safetensors.torch import load_file
 from geoseg.errors import InputError
 from geoseg.models.architectures.encoders import encoder_name
 from geoseg.models.architectures.enet import ENet
-from geoseg.models.architectures.layers import AnySize
+from geoseg.models.architectures.layers import AnyPool, AnySize
 from geoseg.models.architectures.rednet import ReDNet
 from geoseg.models.architectures.swift import Swift
 from geoseg.models.model import Architecture, Model
@@ -27,13 +27,7 @@ class _PSPNet(AnySize, smp.PSPNet):  # type: ignore[misc]
         super().__init__(**options)
         for layer in self.modules():
             if type(layer) is torch.nn.AdaptiveAvgPool2d:
-                layer.__class__ = _AnyPool
-
-
-class _AnyPool(torch.nn.AdaptiveAvgPool2d):
-    def forward(self, maps: torch.Tensor) -> torch.Tensor:
-        """Apple GPUs pool only to sizes that divide the input's."""
-        return super().forward(maps.cpu()).to(maps.device) if maps.is_mps else super().forward(maps)
+                layer.__class__ = AnyPool
 
 
 class _ENet(AnySize, ENet):
