@@ -1,4 +1,4 @@
-"""Install geoseg into .venv, and then QGIS if there is none, then run ruff, mypy and pytest.
+"""Install geoseg into .venv, and on Linux QGIS if there is none, then run ruff, mypy and pytest.
 
 Arguments are passed to pytest.
 """
@@ -12,8 +12,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 ENVIRONMENT = ROOT / ".venv"
 PYTHON = ENVIRONMENT / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
-# The tests run two at a time, and must not pass by skipping QGIS.
-VARIABLES = {"OMP_NUM_THREADS": "1", "GEOSEG_REQUIRE_QGIS": "1"}
+# The tests run two at a time. On Linux, they must not pass by skipping QGIS.
+VARIABLES = {"OMP_NUM_THREADS": "1", "GEOSEG_REQUIRE_QGIS": "1" if sys.platform == "linux" else ""}
 STEPS = [
     ["pip", "install", "--quiet", "--constraint", "scripts/constraints.txt", "--editable", ".[dev]"],
     ["ruff", "check", "."],
@@ -25,7 +25,7 @@ STEPS = [
 
 if __name__ == "__main__":
     if not PYTHON.exists():
-        venv.create(ENVIRONMENT, with_pip=True)
+        venv.create(ENVIRONMENT, with_pip=True, symlinks=os.name != "nt")
     for step in STEPS:
         print("==", *step, flush=True)
         if status := subprocess.call([PYTHON, "-m", *step], cwd=ROOT, env=os.environ | VARIABLES):

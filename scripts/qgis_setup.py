@@ -1,4 +1,4 @@
-"""Find a QGIS for the plugin's tests, or install one."""
+"""Find a QGIS for the plugin's tests, or install one. They know only how Linux lays QGIS out."""
 
 import os
 import shutil
@@ -38,12 +38,12 @@ def install_qgis() -> None:
             [conda, "create", "-qy", "-p", OWN, "--override-channels", "-c", "conda-forge", "qgis=3.44"]
         )
     elif shutil.which("apt-get"):
-        apt = [*["sudo"] * (os.geteuid() != 0), "apt-get", "-qy"]
+        apt = ["apt-get", "-qy"] if os.geteuid() == 0 else ["sudo", "apt-get", "-qy"]
         subprocess.check_call([*apt, "update"])
         subprocess.check_call([*apt, "install", "--no-install-recommends", "qgis", "python3-qgis"])
     else:
         sys.exit("The plugin's tests need QGIS. Install micromamba, or set GEOSEG_QGIS to a QGIS's prefix.")
 
 
-if __name__ == "__main__" and not find_qgis():
+if __name__ == "__main__" and sys.platform == "linux" and not find_qgis():
     install_qgis()

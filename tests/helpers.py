@@ -1,11 +1,13 @@
 """Scenes whose right answer is known, and a model that finds it."""
 
 import json
+import platform
 from pathlib import Path
 
 import geopandas
 import numpy as np
 import onnx
+import pytest
 import rasterio
 from affine import Affine
 from click.testing import CliRunner
@@ -21,6 +23,11 @@ SHARED = ROOT.parent / "shared"
 XBD = load_scheme("xbd")
 UTM = "EPSG:32633"
 PAINTS = np.array([(60, 60, 60), (220, 60, 60), (60, 220, 60), (240, 240, 240), (60, 60, 220)], np.uint8)
+
+
+needs_int8 = pytest.mark.skipif(
+    platform.machine().lower() not in ("x86_64", "amd64"), reason="int8 needs x86"
+)
 
 
 def utm(gsd=0.5, left=500_000, top=5_000_000):

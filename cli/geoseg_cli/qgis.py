@@ -34,7 +34,7 @@ def install(profile: str | None, as_json: bool) -> None:
         places = [str(Path(sys.argv[0]).absolute().parent), sysconfig.get_path("scripts")]
         command = shutil.which("geoseg", path=os.pathsep.join(places)) or shutil.which("geoseg")
         if command is None:
-            raise geoseg.GeosegError("the geoseg program was not found. Install geoseg with pip.")
+            raise geoseg.GeosegError("the geoseg program was not found. Install it as its README says.")
         files = plugin_files(main) | {"command.txt": os.fsencode(Path(command).absolute())}
         folders = [install_plugin(found, PLUGIN, files) for found in find_profiles(profile)]
     if as_json:

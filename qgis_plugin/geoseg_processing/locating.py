@@ -48,8 +48,8 @@ def _find_program(chosen: str, recorded: str) -> str:
     )
     if not found:
         raise QgsProcessingException(
-            "The geoseg command was not found. In a terminal, outside QGIS's own Python, run 'pip install .' "
-            "in geoseg's folder, and then 'geoseg qgis install'. If it is installed already, enter its path "
+            "The geoseg command was not found. In a terminal, outside QGIS's own Python, install geoseg as "
+            "its README says, and then run 'geoseg qgis install'. If it is installed already, enter its path "
             f"under {_WHERE}."
         )
     return found

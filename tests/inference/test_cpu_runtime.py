@@ -14,7 +14,7 @@ from geoseg.inference.runtimes.upconv import fuse_upsampling
 from geoseg.models.architectures.layers import normalise
 from geoseg.models.architectures.registry import load_network
 from geoseg.models.loading import bundled_names, load_model
-from tests.helpers import SAMPLE
+from tests.helpers import SAMPLE, needs_int8
 
 WATCHED = """
 import sys
@@ -22,6 +22,7 @@ events = set()
 sys.addaudithook(lambda event, _: events.add(event))
 import geoseg
 geoseg.predict(sys.argv[1], device="cpu")
+events.discard("socket.gethostname")  # on Windows, the module platform asks for it
 print(*(event for event in events if event.startswith(("socket.", "urllib.", "subprocess.", "os.fork"))))
 print(*(name for name in sys.modules if name == "torch" or "telemetry" in name))
 """
@@ -61,9 +62,9 @@ def test_int8_is_not_used_on_arm(monkeypatch):
         assert ("int8" in cpu_precisions(load_model("damage"))) == has_int8
 
 
+@needs_int8
 def test_int8_that_gives_noise_is_found_out_once_and_passed_over(monkeypatch, tmp_path, caplog):
     monkeypatch.setenv("GEOSEG_CACHE", str(tmp_path))
-    monkeypatch.setattr(platform, "machine", lambda: "x86_64")
     run, runs = CpuRuntime.run, []
 
     def noisy(self, windows):

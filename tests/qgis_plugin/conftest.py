@@ -61,9 +61,9 @@ def plugin_zip(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def qgis_session(plugin_zip, tmp_path_factory):
-    prefix = find_qgis()
+    prefix = find_qgis() if sys.platform == "linux" else None
     if prefix is None:
-        (pytest.fail if os.environ.get("GEOSEG_REQUIRE_QGIS") else pytest.skip)("needs QGIS; see the README")
+        (pytest.fail if os.environ.get("GEOSEG_REQUIRE_QGIS") else pytest.skip)("needs QGIS on Linux")
     session = Qgis(prefix, tmp_path_factory.mktemp("qgis"))
     with ZipFile(plugin_zip) as archive:
         archive.extractall(session.home / "profiles/default/python/plugins")

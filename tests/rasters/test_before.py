@@ -145,10 +145,10 @@ def test_a_mosaic_is_compared_and_reported_once_the_before_image_is_gone(colour_
     before = write_raster("old/before.tif", painted(BEFORE), moved(-4, 3))
     (result,) = geoseg.predict(parts, before="old", mosaic=True, model=colour_model)
     assert np.array_equal(read_band(result.class_map), AFTER)
-    pictures = result.report.read_text().count("data:image")
-    assert geoseg.report(result).report.read_text().count("data:image") == pictures
+    pictures = result.report.read_text("utf-8").count("data:image")
+    assert geoseg.report(result).report.read_text("utf-8").count("data:image") == pictures
     shutil.rmtree(before.parent)
-    assert geoseg.report(result).report.read_text().count("data:image") < pictures
+    assert geoseg.report(result).report.read_text("utf-8").count("data:image") < pictures
 
 
 def linked():

@@ -13,8 +13,9 @@ from geoseg.inference.runtimes.compiling import read_graph
 from geoseg.inference.runtimes.int8 import quantise
 from geoseg.models.loading import BUNDLED, load_model
 from geoseg.training import quantising
-from tests.helpers import SAMPLE, read_band, run
+from tests.helpers import SAMPLE, needs_int8, read_band, run
 
+pytestmark = needs_int8
 TOWN = SAMPLE / "town.tif"
 
 
