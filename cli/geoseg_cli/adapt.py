@@ -34,5 +34,6 @@ def adapt(as_json: bool, **settings: Any) -> None:
     labels are never read. Check the result with evaluate: adaptation can also do harm.
     """
     with display.running() as progress:
+        training_options.load_libraries(progress)
         result = geoseg.adapt(progress=progress, **settings)
     training_options.echo_training(result, as_json)

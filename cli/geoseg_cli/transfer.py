@@ -38,6 +38,7 @@ def transfer(as_json: bool, **settings: Any) -> None:
     no adaptation, with CBST and with IAST, and audits the three on the target.
     """
     with display.running() as progress:
+        training_options.load_libraries(progress)
         results = geoseg.transfer(progress=progress, **settings)
     if as_json:
         display.echo_json(results)

@@ -23,6 +23,9 @@ _NOT_IN_VERSION_1: dict[str, Any] = {
     "grade_weight": 0.0,
     "rehearsal": 0.0,
     "safeguard": False,
+    "target_norm": True,
+    # It was 3 over the number of classes, which erased the rare ones.
+    "entropy_weight": Recipe.entropy_weight,
 }
 
 

@@ -1,6 +1,7 @@
 """The training loop of one process."""
 
 import math
+import statistics
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ import numpy as np
 import torch
 from lightning.fabric import Fabric
 
+from geoseg.arrays import Array
 from geoseg.errors import GeosegError
 from geoseg.evaluation.confusion import Confusion
 from geoseg.models.architectures.layers import normalise
@@ -74,9 +76,11 @@ class Objective(torch.nn.Module):
         if run.corpus.target:
             groups = 1 + max(scene.group for scene in run.corpus.target)
             self.labeller = PseudoLabeller(network, run.recipe, groups, len(run.model.scheme.classes))
+        # Target crops are not drawn by class as the source's are, so they would skew the statistics.
+        freezes_norm = run.recipe.freeze_norm or (run.corpus.target and not run.recipe.target_norm)
         for layer in network.modules():
             is_norm = isinstance(layer, torch.nn.BatchNorm2d)
-            layer.training = not (is_norm and (run.recipe.freeze_norm or not layer.weight.requires_grad))
+            layer.training = not (is_norm and (freezes_norm or not layer.weight.requires_grad))
 
     def forward(self, batch: Batch) -> torch.Tensor:
         recipe, scheme = self.recipe, self.model.scheme
@@ -118,6 +122,12 @@ def _scores(network: Any, pixels: torch.Tensor, crops: Crops) -> tuple[torch.Ten
     maps = network.trunk(pixels)
     after, before = ([each[part] for each in maps] for part in (slice(crops.pairs), crops.befores))
     return network.classify(maps, pixels), network.compare(after, before, pixels)
+
+
+def _labelled_miou(counts: Array) -> float:
+    """Over the classes that the labels have. Counting others favours weights that have yet to learn them."""
+    ious = zip(Confusion(counts).class_ious(), counts.sum(axis=1), strict=True)
+    return statistics.fmean(iou or 0 for iou, pixels in ious if pixels)
 
 
 class Loop:
@@ -238,7 +248,7 @@ class Loop:
         standing.history.append(validation)
         standing.losses = []
         judged = by_group if self.recipe.keep == "worst-group" else [by_group.sum(axis=0)]
-        score = min((Confusion(counts).miou() or 0 for counts in judged if counts.any()), default=0)
+        score = min((_labelled_miou(counts) for counts in judged if counts.any()), default=0)
         if standing.step and (
             self.recipe.keep == "last" or not standing.best or score > standing.best["score"]
         ):

@@ -79,6 +79,8 @@ class Recipe:
     keep_share: float = 0.5
     rounds: int = 6
     target_weight: float = 0.5
+    entropy_weight: float = 0.08
+    target_norm: bool = False
     source_only: float = 0.4
 
     validations: int = 10

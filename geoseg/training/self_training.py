@@ -1,8 +1,8 @@
 """Labelling unlabelled crops with a network's own confident answers.
 
-CBST is Zou et al. 2018 and IAST is Mei et al. 2020, both as LoveDA's authors ran them. Instead of
-stored label maps, a frozen copy of the network labels each crop as it is drawn. That needs no disk, and
-no pass over imagery that may be gigapixels large.
+CBST is Zou et al. 2018 and IAST is Mei et al. 2020. Instead of stored label maps, a frozen copy of the
+network labels each crop as it is drawn. That needs no disk, and no pass over imagery that may be
+gigapixels large.
 """
 
 import copy
@@ -15,7 +15,7 @@ from geoseg.schemes import NODATA
 from geoseg.training.recipes import Recipe
 
 _IAST_START, _IAST_ALPHA, _IAST_BETA, _IAST_GAMMA = 0.9, 0.2, 0.9, 8
-_ENTROPY_WEIGHT, _SMOOTHING_WEIGHT = 3.0, 0.1
+_SMOOTHING_PER_ENTROPY = 0.1 / 3
 # Neighbouring pixels say nearly the same, so quantiles use a grid of them.
 _STRIDE = 4
 
@@ -34,7 +34,7 @@ class PseudoLabeller(nn.Module):
 
     @torch.no_grad()
     def start_round(self, network: nn.Module, survey: Iterable[TargetCrops]) -> None:
-        """Freeze the network's weights as the teacher's. CBST sets its thresholds from the `survey`."""
+        """Freeze the network's weights as the teacher's. Only CBST reads the `survey`."""
         self.teacher.load_state_dict(network.state_dict())
         if self.recipe.method == "cbst":
             found = [
@@ -44,6 +44,8 @@ class PseudoLabeller(nn.Module):
             confidences, slots = (torch.cat(parts) for parts in zip(*found, strict=True))
             levels = torch.full_like(self.thresholds, 1 - self.recipe.keep_share)
             self.thresholds = _quantiles(confidences, slots, levels, torch.ones_like(levels))
+        else:
+            self.thresholds = torch.full_like(self.thresholds, _IAST_START)
 
     @torch.no_grad()
     def labels(self, pixels: torch.Tensor, valid: torch.Tensor, groups: torch.Tensor) -> torch.Tensor:
@@ -71,7 +73,7 @@ class PseudoLabeller(nn.Module):
             return loss
         entropy = mean(-(log_probabilities.exp() * log_probabilities).sum(1), valid & ~kept)
         smoothing = mean(-log_probabilities.mean(1), kept)
-        return loss + (_ENTROPY_WEIGHT * entropy + _SMOOTHING_WEIGHT * smoothing) / logits.shape[1]
+        return loss + self.recipe.entropy_weight * (entropy + _SMOOTHING_PER_ENTROPY * smoothing)
 
     def _probabilities(self, pixels: torch.Tensor) -> torch.Tensor:
         logits: torch.Tensor = self.teacher.eval()(pixels)

@@ -44,10 +44,12 @@ def test_iast_moves_its_thresholds_by_the_published_rule():
     confidences, winners = logits().softmax(1)[..., ::4, ::4].max(1)
     quantiles = [np.quantile(confidences[winners == n], 1 - 0.2 * 0.9**8, method="lower") for n in range(3)]
     assert own.thresholds[0].tolist() == pytest.approx(0.9 * 0.9 + 0.1 * np.array(quantiles))
+    own.start_round(torch.nn.Identity(), [])
+    assert own.thresholds[0].tolist() == pytest.approx([0.9] * 3)
 
 
-@pytest.mark.parametrize(("method", "weight"), [("cbst", 0.5), ("iast", 0.5 + 3 / 3 + 0.1 / 3)])
-def test_the_loss_has_the_published_weights_and_skips_missing_imagery(method, weight):
+@pytest.mark.parametrize(("method", "weight"), [("cbst", 0.5), ("iast", 0.5 + 0.08 + 0.08 / 30)])
+def test_the_loss_weighs_its_terms_and_skips_missing_imagery(method, weight):
     own, valid = labeller(method=method), VALID.clone()
     valid[:, :8] = False
     labels, uniform = own.labels(logits(), valid, GROUPS), torch.zeros(2, 3, 64, 64, requires_grad=True)

@@ -9,10 +9,13 @@ from safetensors.torch import load_file
 
 import geoseg
 from geoseg.data.layouts import find_samples
+from geoseg.models.loading import load_model
 from geoseg.training import loop
 from geoseg.training.transfer_tasks import settings_for
+from geoseg_cli.train import train
+from geoseg_cli.transfer import transfer
 from tests.helpers import run
-from tests.training_data import TINY, head, skip_export, write_tiles
+from tests.training_data import TINY, head, skip_export, write_polygons, write_tiles
 
 SHORT = {"crop": 64, "batch_size": 4, "steps": 6, "rounds": 2, "validations": 1, "window": 128}
 FAIR = {
@@ -76,6 +79,26 @@ def test_the_command_adapts_to_one_raster(model):
     assert load_file("m/model.safetensors").keys() == load_file(model / "model.safetensors").keys()
 
 
+@pytest.mark.parametrize("target_norm", [False, True])
+def test_self_training_keeps_the_batch_statistics_unless_asked(model, target_norm, no_export):
+    settings = SHORT | {"steps": 2, "target_norm": target_norm, "safeguard": False}
+    geoseg.adapt(model, write_tiles(), write_tiles("new", 1), "m", method="iast", settings=settings)
+    before, after = (load_file(Path(folder, "model.safetensors")) for folder in (model, "m"))
+    means = [name for name in before if name.endswith("running_mean")]
+    assert any(not torch.allclose(before[name], after[name]) for name in means) == target_norm
+
+
+def test_the_starting_model_is_kept_when_a_class_collapses_on_the_target(no_export):
+    source, target = write_tiles(), write_tiles("new", 1)
+    geoseg.train(source, "start", settings=TINY | {"steps": 60, "colour": 0, "validations": 1})
+    for name, changes in {
+        "gentle": {},
+        "harsh": {"entropy_weight": 100, "learning_rate": 0.1, "anchor": 0},
+    }.items():
+        result = geoseg.adapt("start", source, target, name, method="iast", settings=SHORT | changes)
+        assert bool(result.forgotten) == torch.equal(head(name), head("start")) == (name == "harsh")
+
+
 def test_a_model_of_other_classes_cannot_label_the_target(model):
     with pytest.raises(geoseg.InputError, match="does not map the source's classes"):
         geoseg.adapt(model, write_tiles(), write_tiles("new", 1), "m", classes="a,b,c,d,e")
@@ -93,6 +116,16 @@ def test_the_worst_group_chooses_the_checkpoint(no_export, monkeypatch):
         assert (
             geoseg.train(write_grouped(), keep, settings=TINY | {"steps": 2, "keep": keep}).kept_step == step
         )
+
+
+@pytest.mark.parametrize("keep", ["best", "worst-group"])
+def test_a_class_that_the_labels_lack_does_not_choose_the_checkpoint(keep, no_export, monkeypatch):
+    early, late = np.zeros((2, 1, 5, 5), int)
+    early[0, :2, :2] = [[90, 0], [10, 0]]
+    late[0, :2] = [[88, 1, 0, 0, 1], [3, 6, 0, 1, 0]]
+    counts = iter([early, late])
+    monkeypatch.setattr(loop, "validate", lambda *_: next(counts))
+    assert geoseg.train(write_grouped(), "m", settings=TINY | {"steps": 2, "keep": keep}).kept_step == 2
 
 
 def test_a_run_stops_when_its_patience_is_spent(no_export, monkeypatch):
@@ -139,20 +172,31 @@ def test_the_three_tasks_keep_source_and_target_apart():
         settings_for("b", samples, "group", "district", ["east"])
 
 
-def test_a_task_runs_from_one_command_and_prints_its_table():
-    settings = {key: value for key, value in (TINY | SHORT).items() if key != "arch_options"}
-    lines = [f"{key} = {json.dumps(value)}" for key, value in settings.items()]
-    Path("tiny.toml").write_text(
-        "\n".join([*lines, "arch_options = {encoder_depth = 3, decoder_channels = [8, 8, 8]}"])
-    )
-    command = ["transfer", write_grouped(), "-o", "b", "--recipe", "tiny.toml", "--task", "B"]
-    command += ["--district", "district", "--target", "south"]
+def test_transfer_has_the_options_of_train_but_for_nodes():
+    trains, transfers = ({option.name for option in command.params} for command in (train, transfer))
+    assert trains - transfers == {"nodes"}
+
+
+def test_a_task_runs_from_one_command_with_the_options_of_train(model):
+    def in_each_tile(*boxes):
+        return [np.add(box, (2000 * tile, 0, 2000 * tile, 0)) for tile in range(6) for box in boxes]
+
+    buildings = in_each_tile((10, 10, 40, 40), (60, 50, 90, 80))
+    labels = write_polygons("labels.gpkg", buildings, state=["no-damage", "destroyed"] * 6)
+    area = write_polygons("area.gpkg", in_each_tile((0, 0, 160, 100)))
+    Path("short.toml").write_text("\n".join(f"{key} = {value}" for key, value in SHORT.items()))
+    command = ["transfer", write_grouped(), "-o", "b", "--recipe", "short.toml", "--task", "B"]
+    command += ["--district", "district", "--target", "south", "--init", model, "--bands", "3,2,1"]
+    command += ["--labels", labels, "--class-field", "state", "--area", area, "--set", "safeguard=false"]
     shown = run(*command).stdout
     assert all(
         word in shown for word in ("across-districts", "change from none", "cbst", "iast", "rural", "urban")
     )
-    written = Path("b/across-districts/cbst/model.safetensors").stat().st_mtime_ns
+    adapted = Path("b/across-districts/cbst")
+    assert load_model(adapted).band_numbers == (3, 2, 1)
+    assert load_model(adapted).architecture == load_model(model).architecture
+    written = (adapted / "model.safetensors").stat().st_mtime_ns
     (result,) = json.loads(run(*command, "--json").stdout).values()
-    assert result["overall"]["pixels"] == 2 * 150 * 200
-    assert Path("b/across-districts/cbst/model.safetensors").stat().st_mtime_ns == written
+    assert result["overall"]["pixels"] == 2 * 160 * 100
+    assert (adapted / "model.safetensors").stat().st_mtime_ns == written
     assert "other data or settings" in run(*command, "--seed", 1).stderr
