@@ -1,6 +1,6 @@
 """Array types and rectangles of pixels."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,8 +39,10 @@ class Box(NamedTuple):
         rows, columns = (slice(-start % step, None, step) for start in (self.top, self.left))
         return Box(*(-(-edge // step) for edge in self)), (..., rows, columns)
 
-    def within(self, outer: "Box") -> Any:
-        """The index that cuts this box from the last two axes of an array covering `outer`."""
+    def within(self, outer: "Box", step: int = 1) -> Any:
+        """The index that cuts this box from the last two axes of an array of every `step`th pixel of `outer`."""
+        if step > 1:
+            return self.sampled(step)[0].within(outer.sampled(step)[0])
         rows = slice(self.top - outer.top, self.bottom - outer.top)
         return ..., rows, slice(self.left - outer.left, self.right - outer.left)
 
@@ -49,6 +51,11 @@ class Box(NamedTuple):
         for top in range(self.top, self.bottom, height):
             for left in range(self.left, self.right, width):
                 yield Box(top, left, min(top + height, self.bottom), min(left + width, self.right))
+
+
+def enlarged(plane: Array, factor: int, shape: Sequence[int]) -> Array:
+    """Each value repeated `factor` times each way, as far as `shape` reaches."""
+    return plane.repeat(factor, axis=1)[:, : shape[1]].repeat(factor, axis=0)[: shape[0]]
 
 
 def expand(first: Array, last: Array) -> tuple[Array, Array]:

@@ -5,7 +5,7 @@ Both go into one byte a pixel: the darkest value nearby in the high bits, and th
 
 import numpy as np
 
-from geoseg.arrays import Array
+from geoseg.arrays import Array, enlarged
 
 _OTHER, _BARE, HIDDEN = range(3)
 _COVER_BITS = 0b11
@@ -39,9 +39,9 @@ def describe_ground(pixels: Array, pixel_m: float, with_cover: bool) -> Array:
     codes, side = darkest & ~np.uint8(_COVER_BITS), _HAZE_SAMPLES
     if with_cover:
         squares = _squares(samples, _COVER_SAMPLES).astype(np.float32)
-        darkest = _enlarged(codes, _HAZE_SAMPLES // _COVER_SAMPLES, squares.shape[1::2])
+        darkest = enlarged(codes, _HAZE_SAMPLES // _COVER_SAMPLES, squares.shape[1::2])
         codes, side = darkest | _cover(squares, darkest), _COVER_SAMPLES
-    return _enlarged(codes, side * step, pixels.shape[1:])
+    return enlarged(codes, side * step, pixels.shape[1:])
 
 
 def _cover(squares: Array, darkest: Array) -> Array:
@@ -64,7 +64,3 @@ def _squares(values: Array, side: int) -> Array:
     *bands, height, width = values.shape
     padding = [(0, 0)] * len(bands) + [(0, -height % side), (0, -width % side)]
     return np.pad(values, padding, mode="reflect").reshape(*bands, -(-height // side), side, -1, side)
-
-
-def _enlarged(values: Array, factor: int, shape: tuple[int, ...]) -> Array:
-    return values.repeat(factor, axis=1)[:, : shape[1]].repeat(factor, axis=0)[: shape[0]]

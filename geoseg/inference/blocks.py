@@ -1,5 +1,6 @@
 """The one unit of work: a block of imagery in, its class pixels and building pieces out."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -12,15 +13,15 @@ from geoseg.buildings.findings import BlockView, Findings
 from geoseg.inference.comparing import probabilities
 from geoseg.inference.job import Job
 from geoseg.inference.plan import Block
-from geoseg.inference.regrid import class_strips
+from geoseg.inference.regrid import class_strips, pixel_scores
 from geoseg.inference.stitching import Handover, Stitched, gather_patches, stitch
 from geoseg.inference.windows import WindowScorer
-from geoseg.rasters.imagery import ImageryReader
 from geoseg.schemes import NODATA
 from geoseg.vectors.placement import burn
 
 # Probabilities are kept to one part in this many.
 _STEPS = 1024
+_STRIP_ROWS = 32
 
 
 class ClassRuns(NamedTuple):
@@ -36,45 +37,55 @@ class ClassRuns(NamedTuple):
 
 @dataclass(frozen=True)
 class BlockResult:
-    """`packed_probabilities` are there if the job keeps them, and the block has data."""
+    """`box` is what the block decides. It has `packed_probabilities` if it has data, and the job keeps them."""
 
     block: Block
+    box: Box
     classes: list[ClassRuns] = field(default_factory=list)
     findings: Findings = field(default_factory=Findings)
     packed_probabilities: bytes = b""
 
     def probabilities(self) -> Array:
-        """(classes, rows, columns) over the block's box of the model's grid. NaN is nodata."""
+        """(classes, rows, columns) over `box` of the model's grid. NaN is nodata."""
         steps = np.frombuffer(zstandard.decompress(self.packed_probabilities), np.uint16)
         values = np.where(steps > _STEPS, np.nan, steps / np.float32(_STEPS))
-        return values.reshape(-1, *self.block.box.shape)
+        return values.reshape(-1, *self.box.shape)
 
 
 def predict_block(block: Block, scorer: WindowScorer, handover: Handover) -> BlockResult:
     job, patches = scorer.job, gather_patches(block, scorer, handover)
+    box, scene = job.plan.decided(block), job.grid.box
     if not patches:
-        return BlockResult(block)
+        return BlockResult(block, box)
     stitched = stitch(block.extent, patches, job.model, scorer.runtime.engine.precision)
     del patches
-    view = _view_of(stitched, block.box)
-    classes = _class_runs(stitched, block.box, job, scorer.reader)
-    packed = _packed_probabilities(stitched, block.box, job) if job.keeps_probabilities else b""
-    return BlockResult(block, classes, job.finder.find(view), packed)
+    view = _view_of(stitched, box, scene)
+    strips: Iterable[tuple[Box, Array]] = [(box, view.channels)]
+    if (source := job.imagery.grid.box) != scene:
+        strips = (
+            (strip, _only_where(scorer.reader.read_valid(strip), channels))
+            for strip, channels in class_strips(stitched, job.plan.decided(block, source), scene, source)
+        )
+    packed = _packed_probabilities(stitched, box, job) if job.keeps_probabilities else b""
+    return BlockResult(block, box, _class_runs(strips, job), job.finder.find(view), packed)
 
 
-def _view_of(stitched: Stitched, box: Box) -> BlockView:
-    own, down, right = box.within(stitched.box), box.top - stitched.box.top, box.left - stitched.box.left
-    marks = {name: plane[own] for name, plane in stitched.marks.items()}
+def _view_of(stitched: Stitched, box: Box, scene: Box) -> BlockView:
+    down, right, stride = box.top - stitched.box.top, box.left - stitched.box.left, stitched.model.stride
+    marks = {name: plane[box.within(stitched.box)] for name, plane in stitched.marks.items()}
+    channels = np.concatenate([strip for _, strip in class_strips(stitched, box, scene, scene)])
 
     def probabilities_at(rows: Array, columns: Array) -> Array:
-        return probabilities(stitched.scores_at(rows + down, columns + right), stitched.model)
+        """Of each pixel's cell, which is near enough for a mean over a building."""
+        scores = stitched.scores_at((rows + down) // stride, (columns + right) // stride)
+        return probabilities(scores, stitched.model)
 
     def roofs_at(rows: Array, columns: Array) -> Array:
         return np.asarray(marks["roofs"][rows, columns] / np.float32(255))
 
     return BlockView(
         box=box,
-        channels=_only_where(marks["valid"], stitched.winners[own]),
+        channels=_only_where(marks["valid"], channels),
         probabilities_at=probabilities_at,
         ground=marks["ground"],
         compared=marks.get("compared"),
@@ -82,7 +93,7 @@ def _view_of(stitched: Stitched, box: Box) -> BlockView:
     )
 
 
-def _class_runs(stitched: Stitched, block: Box, job: Job, reader: ImageryReader) -> list[ClassRuns]:
+def _class_runs(strips: Iterable[tuple[Box, Array]], job: Job) -> list[ClassRuns]:
     scheme, source, within = job.model.scheme, job.imagery.grid, job.within
     ids = np.full(NODATA + 1, NODATA, np.uint8)
     ids[: len(scheme.ids)] = scheme.ids
@@ -90,11 +101,7 @@ def _class_runs(stitched: Stitched, block: Box, job: Job, reader: ImageryReader)
         scale = source.width / job.grid.width, source.height / job.grid.height
         within = shapely.transform(within, lambda points: points * scale)
     runs = []
-    for box, channels in class_strips(stitched, block, job.grid.box, source.box):
-        if source.box == job.grid.box:
-            channels = _only_where(stitched.marks["valid"][box.within(stitched.box)], channels)
-        else:
-            channels = _only_where(reader.read_valid(box), channels)
+    for box, channels in strips:
         if within is not None:
             channels = _only_where(burn(within, box), channels)
         flat = channels.ravel()
@@ -108,9 +115,11 @@ def _only_where(valid: Array | None, channels: Array) -> Array:
 
 
 def _packed_probabilities(stitched: Stitched, box: Box, job: Job) -> bytes:
-    own = box.within(stitched.box)
-    steps = (probabilities(stitched.scores[own], job.model).clip(0, 1) * _STEPS + 0.5).astype(np.uint16)
-    valid = stitched.marks["valid"][own]
+    steps = np.empty((len(stitched.scores), *box.shape), np.uint16)
+    for strip in box.tiles(_STRIP_ROWS, box.shape[1]):
+        own = probabilities(pixel_scores(stitched, strip, job.grid.box), job.model)
+        steps[strip.within(box)] = own.clip(0, 1) * _STEPS + 0.5
+    valid = stitched.marks["valid"][box.within(stitched.box)]
     if job.within is not None:
         valid = valid & (burn(job.within, box) > 0)
     steps[:, ~valid] = _STEPS + 1

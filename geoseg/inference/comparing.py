@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from geoseg.arrays import Array
+from geoseg.arrays import Array, enlarged
 from geoseg.errors import InputError
 from geoseg.models.model import Model
 
@@ -42,7 +42,8 @@ def probabilities(scores: Array, model: Model) -> Array:
 
 def roof_scores(scores: Array, model: Model) -> Array:
     """Each pixel's probability of being any building, from 0 to 255."""
-    return _enlarged((_roofs(scores, model) * 255 + 0.5).astype(np.uint8), scores)
+    roofs = (_roofs(scores, model) * 255 + 0.5).astype(np.uint8)
+    return enlarged(roofs, _STEP, [side * model.stride for side in scores.shape[1:]])
 
 
 def compared_scores(after: DatedScores, before: DatedScores, has_before: Array, model: Model) -> Array:
@@ -50,7 +51,8 @@ def compared_scores(after: DatedScores, before: DatedScores, has_before: Array, 
     scores = (
         before.scores if model.takes_before else _graded_where_they_stood(after.scores, before.scores, model)
     )
-    after_alone = ~has_before | _enlarged(_new_roofs(after, before, model), scores)
+    is_new = enlarged(_new_roofs(after, before, model), _STEP // model.stride, scores.shape[1:])
+    after_alone = is_new | ~has_before[:: model.stride, :: model.stride]
     return np.where(after_alone, after.scores, scores) if after_alone.any() else scores
 
 
@@ -89,9 +91,6 @@ def _graded_where_they_stood(after: Array, before: Array, model: Model) -> Array
 
 
 def _roofs(scores: Array, model: Model) -> Array:
-    sampled = np.ascontiguousarray(scores[:, ::_STEP, ::_STEP])
+    step = _STEP // model.stride
+    sampled = np.ascontiguousarray(scores[:, ::step, ::step])
     return np.asarray(probabilities(sampled, model)[model.scheme.grade_channels].sum(axis=0).clip(0, 1))
-
-
-def _enlarged(plane: Array, like: Array) -> Array:
-    return plane.repeat(_STEP, axis=0).repeat(_STEP, axis=1)[: like.shape[1], : like.shape[2]]

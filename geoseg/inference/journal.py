@@ -109,8 +109,10 @@ def _encoded(result: BlockResult) -> bytes:
 def _decoded(record: bytes, plan: Plan) -> BlockResult:
     arrays: dict[str, Array] = tensors.load(record)
     row, column = arrays["index"].tolist()
+    block = plan.block((row, column))
     return BlockResult(
-        block=plan.block((row, column)),
+        block=block,
+        box=plan.decided(block),
         classes=[
             ClassRuns(Box(*box), ids=arrays[f"class ids {number}"], lengths=arrays[f"class lengths {number}"])
             for number, box in enumerate(arrays["class boxes"].tolist())

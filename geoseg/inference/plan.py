@@ -4,6 +4,8 @@ Windows lie on one grid for the whole scene. Along an axis, each has a *span* wh
 and neighbouring spans share a ramp over which one fades into the other. A block is a rectangle of
 windows. It decides the pixels from its own first ramp up to the next block's, so the only scores it
 lacks are the trailing ramps of the blocks above it and to its left.
+
+Scores are for *cells* of `stride` pixels each way, so windows, spans and ramps are whole cells.
 """
 
 import math
@@ -29,16 +31,18 @@ class Axis:
     ramp: int
     starts: tuple[int, ...]
     cuts: tuple[int, ...]
+    stride: int
 
     @classmethod
-    def plan(cls, size: int, window: int, ramp: int, fixed_window: bool) -> "Axis":
+    def plan(cls, size: int, window: int, ramp: int, fixed_window: bool, stride: int = 1) -> "Axis":
         count = max(1, math.ceil((size - ramp) / (window - ramp)))
         if not fixed_window:
             # The smallest windows that still cover the axis waste the least work.
             window = math.ceil((size + (count - 1) * ramp) / count / WINDOW_STEP) * WINDOW_STEP
-        starts = [index * (size - window) // max(1, count - 1) for index in range(count)]
-        cuts = [(before + window + start - ramp) // 2 for before, start in pairwise(starts)]
-        return cls(window, ramp, tuple(starts), (0, *cuts, size))
+        last = math.ceil((size - window) / stride)
+        starts = [index * last // max(1, count - 1) * stride for index in range(count)]
+        cuts = [(early + window + late - ramp) // (2 * stride) * stride for early, late in pairwise(starts)]
+        return cls(window, ramp, tuple(starts), (0, *cuts, size), stride)
 
     def reads(self, index: int) -> tuple[int, int]:
         return self.starts[index], min(self.starts[index] + self.window, self.cuts[-1])
@@ -47,23 +51,21 @@ class Axis:
         return self.cuts[index], min(self.cuts[index + 1] + self.ramp, self.cuts[-1])
 
     def ramps(self, index: int) -> list[tuple[slice, Array]]:
-        """The parts of the span that fade, with their weights. At each pixel, all windows' sum to one."""
-        rising = ((np.arange(self.ramp) + 0.5) / max(1, self.ramp)).astype(np.float32)
-        ends = (slice(self.ramp), rising), (slice(-self.ramp, None), 1 - rising)
+        """The cells of the span that fade, with their weights. In each cell, all windows' sum to one."""
+        cells = self.ramp // self.stride
+        rising = ((np.arange(cells) + 0.5) / max(1, cells)).astype(np.float32)
+        ends = (slice(cells), rising), (slice(-cells, None), 1 - rising)
         return list(compress(ends, (index > 0, index < len(self.starts) - 1))) if self.ramp else []
 
 
 @dataclass(frozen=True)
 class Block:
-    """`box` is what the block decides, and `extent` that with the pixels that interpolation needs."""
+    """`cells` are the pixels of the block's own cells, and `extent` adds those that interpolation needs."""
 
     index: Index
     windows: tuple[Index, ...]
-    box: Box
-
-    @property
-    def extent(self) -> Box:
-        return with_pixels_before(self.box)
+    cells: Box
+    extent: Box
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,8 +80,18 @@ class Plan:
     @classmethod
     def of(cls, grid: Grid, model: Model) -> "Plan":
         sides = zip(grid.box.shape, model.window, strict=True)
-        rows, columns = (Axis.plan(size, side, 2 * model.margin, model.fixed_window) for size, side in sides)
+        rows, columns = (
+            Axis.plan(size, side, 2 * model.margin, model.fixed_window, model.stride) for size, side in sides
+        )
         return cls(rows, columns)
+
+    @property
+    def scene(self) -> Box:
+        return Box(0, 0, self.rows.cuts[-1], self.columns.cuts[-1])
+
+    @property
+    def stride(self) -> int:
+        return self.rows.stride
 
     @property
     def window_shape(self) -> tuple[int, int]:
@@ -94,7 +106,7 @@ class Plan:
         return math.prod(self.window_counts) if self.wanted is None else int(self.wanted.sum())
 
     def reads(self, window: Index) -> Box:
-        """The pixels that a window sees. Only a scene smaller than a window does not fill it."""
+        """The pixels that a window sees. At the scene's end, they may not fill it."""
         return _box(self.rows.reads(window[0]), self.columns.reads(window[1]))
 
     def span(self, window: Index) -> Box:
@@ -136,11 +148,20 @@ class Plan:
             row_cuts[rows.start], column_cuts[columns.start], row_cuts[rows.stop], column_cuts[columns.stop]
         )
         windows = (window for window in product(rows, columns) if self.wanted is None or self.wanted[window])
-        return Block(index, tuple(windows), box)
+        return Block(index, tuple(windows), box, self.with_cells_before(box))
 
+    def with_cells_before(self, box: Box) -> Box:
+        return box._replace(top=max(0, box.top - self.stride), left=max(0, box.left - self.stride))
 
-def with_pixels_before(box: Box) -> Box:
-    return box._replace(top=max(0, box.top - 1), left=max(0, box.left - 1))
+    def decided(self, block: Block, target: Box | None = None) -> Box:
+        """The pixels whose last cell is the block's, of the scene or of a `target` with the same extent."""
+
+        def first_pixel(edge: int, scene_size: int, size: int) -> int:
+            if edge in (0, scene_size):
+                return size if edge else 0
+            return ((2 * edge - self.stride) * size - scene_size) // (2 * scene_size) + 1
+
+        return Box(*map(first_pixel, block.cells, self.scene.shape * 2, (target or self.scene).shape * 2))
 
 
 def _box(rows: tuple[int, int], columns: tuple[int, int]) -> Box:

@@ -26,7 +26,8 @@ class Handover:
         self, plan: Plan, channels: int, includes: Callable[[Index], bool], max_bytes: int = MAX_BYTES
     ) -> None:
         self._plan, self._includes = plan, includes
-        self._across_rows = plan.columns.cuts[-1] * (plan.rows.ramp + 1) * channels * 4 <= max_bytes
+        cells = plan.scene.right * (plan.rows.ramp + plan.stride) / plan.stride**2
+        self._across_rows = cells * channels * 4 <= max_bytes
         self._slots: dict[tuple[Index, Index], Future[list[Patch]]] = {}
 
     def give(self, block: Block, score: Callable[[Sequence[Index]], list[Patch]]) -> list[Patch]:
@@ -36,7 +37,7 @@ class Handover:
         try:
             patches = score(block.windows)
             borders = [
-                [patch.cut(box) for patch in patches if (box := patch.box.overlap(later.extent))]
+                [patch.cut(box, self._plan.stride) for patch in patches if (box := patch.box.overlap(later.extent))]
                 for later in waiting
             ]
         except BaseException as error:
@@ -66,7 +67,7 @@ class Handover:
 
 @dataclass(frozen=True)
 class Stitched:
-    """Blended scores over `box`, with each pixel's best channel, and the patches' `marks`."""
+    """For each cell of `box` its blended scores and best channel, and for each pixel the patches' `marks`."""
 
     box: Box
     winners: Array
@@ -75,8 +76,8 @@ class Stitched:
     model: Model
 
     def scores_at(self, rows: Array, columns: Array) -> Array:
-        """Scores (channels, n) at positions in this block's arrays."""
-        positions = rows * self.box.shape[1] + columns
+        """Scores (channels, n) of cells in this block's arrays."""
+        positions = rows * self.scores.shape[2] + columns
         return np.asarray(self.scores.reshape(len(self.scores), -1).take(positions, axis=1))
 
 
@@ -97,23 +98,24 @@ def stitch(box: Box, patches: list[Patch], model: Model, precision: str) -> Stit
         whole = patches.pop(0)
         box, scores, marks = whole.box, whole.scores, whole.marks
     else:
-        scores = np.zeros((len(model.scheme.classes), *box.shape), np.float32)
+        scores = np.zeros((len(model.scheme.classes), *box.sampled(model.stride)[0].shape), np.float32)
         scores[0] = model.threshold or 0
         marks = {name: np.zeros(box.shape, plane.dtype) for name, plane in patches[0].marks.items()}
     for patch in patches:
         if shared := patch.box.overlap(box):
-            here, there = shared.within(box), shared.within(patch.box)
+            here, there = shared.within(box, model.stride), shared.within(patch.box, model.stride)
             scores[-model.output_channels :][here] += patch.scores[there]
+            here, there = shared.within(box), shared.within(patch.box)
             for name, plane in marks.items():
                 np.maximum(plane[here], patch.marks[name][there], out=plane[here])
-    winners, best = _best_channels(scores)
+    winners, best = best_channels(scores)
     if not np.isfinite(best).all():
         advice = "" if precision == "float32" else " It may overflow: try --precision float32."
         raise GeosegError(f"the model '{model.name}' gave scores that are not numbers.{advice}")
     return Stitched(box, winners, marks, scores, model)
 
 
-def _best_channels(scores: Array) -> tuple[Array, Array]:
+def best_channels(scores: Array) -> tuple[Array, Array]:
     """The first best channel and its score. Several times faster than np.argmax, which would transpose."""
     best, winners = scores[0].copy(), np.zeros(scores.shape[1:], np.uint8)
     for channel in range(1, len(scores)):

@@ -9,16 +9,16 @@ import numpy as np
 from geoseg.arrays import Array, Box
 from geoseg.inference.comparing import DatedScores, compared_scores, roof_scores
 from geoseg.inference.job import Job
-from geoseg.inference.plan import Index, with_pixels_before
+from geoseg.inference.plan import Index
 from geoseg.inference.runtimes.interface import Runtime
 from geoseg.rasters.imagery import ImageryReader
 from geoseg.rasters.resample import fill_missing, read_resampled
 
 
 class Patch(NamedTuple):
-    """One window's weighted scores over `box`, and its `marks`, of which a pixel keeps its windows' highest.
+    """One window's weighted scores for the cells of `box`, and its `marks` for the pixels.
 
-    These are `valid` (where it has data), and `ground`, `compared` and `roofs` as a `BlockView` takes them.
+    A pixel keeps its windows' highest marks. These are `valid` (where it has data), and `ground`, `compared` and `roofs` as a `BlockView` takes them.
     """
 
     window: Index
@@ -26,11 +26,10 @@ class Patch(NamedTuple):
     scores: Array
     marks: dict[str, Array]
 
-    def cut(self, box: Box) -> "Patch":
+    def cut(self, box: Box, stride: int) -> "Patch":
         """A copy of the part in `box`, which lets the rest be freed."""
-        part = box.within(self.box)
-        marks = {name: plane[part].copy() for name, plane in self.marks.items()}
-        return Patch(self.window, box, self.scores[part].copy(), marks)
+        marks = {name: plane[box.within(self.box)].copy() for name, plane in self.marks.items()}
+        return Patch(self.window, box, self.scores[box.within(self.box, stride)].copy(), marks)
 
 
 class _View(NamedTuple):
@@ -79,7 +78,7 @@ class WindowScorer:
                 yield after.copy(), next(each)
 
     def _view(self, reader: ImageryReader, window: Index) -> _View | None:
-        """None where the window's span has no data. A scene smaller than a window is mirrored to fill it."""
+        """None where the window's span has no data. A window that sticks out is filled by mirroring."""
         plan = self.job.plan
         box = plan.reads(window)
         pixels, coverage = read_resampled(reader, self.job.grid, box)
@@ -97,19 +96,19 @@ class WindowScorer:
         return _View(pixels, valid)
 
     def _patch(self, window: Index, view: _View, scores: Array, **marks: Array) -> Patch:
-        """With an empty row and column before the span, so that a block can be stitched in place."""
+        """With empty cells before the span, so that a block can be stitched in place."""
         plan = self.job.plan
         span = plan.span(window)
-        box = with_pixels_before(span)
+        box = plan.with_cells_before(span)
 
-        def placed(values: Array) -> Array:
-            planes = np.empty((*values.shape[:-2], *box.shape), values.dtype)
-            planes[..., 0, :] = planes[..., 0] = 0
-            planes[span.within(box)] = values[span.within(plan.reads(window))]
+        def placed(values: Array, step: int = 1) -> Array:
+            planes = np.empty((*values.shape[:-2], *box.sampled(step)[0].shape), values.dtype)
+            planes[..., : plan.stride, :] = planes[..., : plan.stride] = 0
+            planes[span.within(box, step)] = values[span.within(plan.reads(window), step)]
             return planes
 
-        weighted = placed(scores)
-        own = weighted[span.within(box)]
+        weighted = placed(scores, plan.stride)
+        own = weighted[span.within(box, plan.stride)]
         for rows, weights in plan.rows.ramps(window[0]):
             own[:, rows] *= weights[:, None]
         for columns, weights in plan.columns.ramps(window[1]):

@@ -107,6 +107,12 @@ class Model:
         return 2 if self.takes_before else 1
 
     @property
+    def stride(self) -> int:
+        """The side of the cells that the network scores. All that Swift does after that is enlarge them."""
+        is_swift = self.architecture is not None and self.architecture.name == "swift"
+        return 2 if is_swift and not any(side % 4 for side in self.window) else 1
+
+    @property
     def files(self) -> dict[str, Path]:
         return {role: path for role in ("weights", "graph", "int8") if (path := getattr(self, role))}
 

@@ -89,9 +89,9 @@ def _fault(model: Model, patches: Iterable[Patch], by_f1: bool) -> str | None:
         runtime.prepare(model.window, 1, model.dates)
 
     def maps(runtime: CpuRuntime, patch: Patch) -> Array:
-        """A class map from each head."""
+        """A class for each cell, from each head."""
         (found,) = (
-            scores.reshape(-1, classes, *model.window).argmax(axis=1)
+            scores.reshape(-1, classes, *scores.shape[1:]).argmax(axis=1)
             for scores in runtime.run([np.concatenate(_dates(model, patch))])
         )
         return np.asarray(found)
@@ -99,10 +99,11 @@ def _fault(model: Model, patches: Iterable[Patch], by_f1: bool) -> str | None:
     # The heads are pooled, since one file of ranges serves both.
     in_float = in_int8 = between = Confusion.empty(classes)
     for patch in patches:
+        truth = patch.mask[:: model.stride, :: model.stride]
         for float_map, int8_map in zip(maps(exact, patch), maps(rounded, patch), strict=True):
-            in_float += Confusion.of(patch.mask, float_map, classes)
-            in_int8 += Confusion.of(patch.mask, int8_map, classes)
-            between += Confusion.of(np.where(patch.mask < classes, float_map, NODATA), int8_map, classes)
+            in_float += Confusion.of(truth, float_map, classes)
+            in_int8 += Confusion.of(truth, int8_map, classes)
+            between += Confusion.of(np.where(truth < classes, float_map, NODATA), int8_map, classes)
     losses = {
         name: (in_float.f1([channel]) or 0) - (in_int8.f1([channel]) or 0)
         for channel, name in enumerate(model.scheme.names)

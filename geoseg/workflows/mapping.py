@@ -253,8 +253,8 @@ def write_map(
                 write_classes(runs.box, runs.pixels())
                 valid_pixels += int(runs.lengths[runs.ids != NODATA].sum())
             if result.packed_probabilities:
-                write_scores(result.block.box, result.probabilities())
-            add(result.block.box, result.findings)
+                write_scores(result.box, result.probabilities())
+            add(result.box, result.findings)
             windows += len(result.block.windows)
             show(windows, "")
     run = Run(

@@ -70,7 +70,7 @@ def compiled_network(
     settings = {"NUM_STREAMS": streams, "INFERENCE_PRECISION_HINT": floats, "ENABLE_CPU_PINNING": False}
     # OpenVINO's CACHE_DIR needs the graph read and rewritten first, and takes half as long again for that.
     build = __version__, processor(), settings
-    use = model.digest, model.mean, model.std, window_shape, dates, precision
+    use = model.digest, model.mean, model.std, model.stride, window_shape, dates, precision
     path = cache_folder() / f"{hashlib.sha256(repr((build, use)).encode()).hexdigest()[:32]}.network"
     with suppress(OSError, RuntimeError):
         stored = path.read_bytes()
@@ -102,10 +102,11 @@ def _prepared(model: Model, window_shape: tuple[int, int], dates: int, precision
             raise InputError(f"{model.int8}: is damaged or does not fit its graph: {error}") from error
     else:
         fuse_upsampling(graph)
-    if dates > 1:
-        graph = ov.Model(
-            [ops.concat([result.input_value(0) for result in graph.get_results()], 1)], graph.get_parameters()
-        )
+    scores = [result.input_value(0) for result in graph.get_results()]
+    if model.stride > 1:
+        # Enlarging them would take a quarter of the network's time, and matters only along edges.
+        scores = [enlarged.get_node().input_value(0) for enlarged in scores]
+    graph = ov.Model([ops.result(ops.concat(scores, 1) if dates > 1 else scores[0])], graph.get_parameters())
     steps = ov.preprocess.PrePostProcessor(graph)
     for date in range(dates):
         steps.input(date).tensor().set_element_type(ov.Type.u8).set_layout(ov.Layout("NCHW"))

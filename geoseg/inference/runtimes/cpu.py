@@ -57,15 +57,19 @@ class CpuRuntime:
                 for date, pixels in enumerate(np.split(window, len(window) // len(self._model.bands))):
                     request.get_input_tensor(date).data[0] = pixels
                 request.infer(share_outputs=True)
-                yield request.get_output_tensor(0).data.reshape(-1, *window.shape[1:])
+                yield request.get_output_tensor(0).data.reshape(-1, *self._cells(window.shape[1:]))
             finally:
                 idle.put(request)
+
+    def _cells(self, window_shape: Sequence[int]) -> tuple[int, ...]:
+        return tuple(side // self._model.stride for side in window_shape)
 
     def _compile(self, window_shape: tuple[int, int], dates: int, streams: int) -> SimpleQueue[Any]:
         model = self._model
         compiled = compiled_network(model, window_shape, dates, self.engine.precision, streams)
-        shape, expected = tuple(compiled.output(0).shape), (1, dates * model.output_channels, *window_shape)
-        if shape[-2:] != window_shape or np.prod(shape) != np.prod(expected):
+        cells = self._cells(window_shape)
+        shape, expected = tuple(compiled.output(0).shape), (1, dates * model.output_channels, *cells)
+        if shape[-2:] != cells or np.prod(shape) != np.prod(expected):
             raise InputError(
                 f"{graph_path(model)}: its output has the shape {shape}, where {expected} is needed"
             )

@@ -86,7 +86,8 @@ class TorchRuntime:
             cudnn = torch.backends.cudnn.flags(enabled=True, benchmark=self._is_tuned, allow_tf32=False)
             with torch.no_grad(), cudnn:
                 dates = (windows.to(self._device) / 255).split(len(self._model.bands), dim=1)
-                output = self._network(*(normalise(pixels, self._model).to(self._dtype) for pixels in dates))
+                inputs = [normalise(pixels, self._model).to(self._dtype) for pixels in dates]
+                output = self._network(*inputs, **{"in_cells": True} if self._model.stride > 1 else {})
                 scores: torch.Tensor = torch.cat(output, dim=1) if len(dates) > 1 else output
                 return scores.contiguous().cpu().unbind()
         except RuntimeError as error:

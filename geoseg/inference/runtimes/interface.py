@@ -24,7 +24,7 @@ class Runtime(Protocol):
         """Get ready for a scene. Returns how many threads should feed this runtime."""
 
     def run(self, windows: Sequence[Array]) -> Iterator[Array]:
-        """Scores (channels, rows, columns) for uint8 windows, each valid until the next is taken.
+        """Scores (channels, rows, columns) for the cells of uint8 windows, each valid until the next is taken.
 
         With two dates, a window is the after image's bands and then the before image's. Its scores are
         those of the after image alone and then those of the pair.

@@ -42,12 +42,15 @@ class Swift(nn.Module):
             self.pair_head = nn.Conv2d(_PAIR_WIDTHS[-1], 4 * classes, 3, padding=1)
 
     def forward(
-        self, pixels: torch.Tensor, before: torch.Tensor | None = None
+        self, pixels: torch.Tensor, before: torch.Tensor | None = None, in_cells: bool = False
     ) -> torch.Tensor | tuple[torch.Tensor, torch.Tensor]:
-        """The logits of `pixels` alone. With `before`, also the pair's, on the before image's roofs."""
-        maps = self.trunk(pixels)
-        logits = self.classify(maps, pixels)
-        return logits if before is None else (logits, self.compare(maps, self.trunk(before), pixels))
+        """The logits of `pixels` alone. With `before`, also the pair's, on the before image's roofs.
+
+        `in_cells` leaves them as the heads give them, one for each 2x2 pixels.
+        """
+        maps, like = self.trunk(pixels), pixels[..., ::2, ::2] if in_cells else pixels
+        logits = self.classify(maps, like)
+        return logits if before is None else (logits, self.compare(maps, self.trunk(before), like))
 
     def trunk(self, pixels: torch.Tensor) -> list[torch.Tensor]:
         """The decoder's maps at strides 16, 8 and 4."""
