@@ -14,7 +14,7 @@ from geoseg.data.samplers import CellSampler, cell_weights
 from geoseg.data.scenes import Scene
 from geoseg.schemes import NODATA
 from geoseg.training.augmentation import patch_size
-from geoseg.training.drawn_damage import draw_damage, draw_rust
+from geoseg.training.drawn_damage import draw_damage, draw_rows, draw_rust
 from geoseg.training.recipes import Recipe
 
 # Stacked `image`, `mask`, `gaps` and `group`. The first patches may have `before` and `pair_mask` too.
@@ -113,6 +113,8 @@ class _Batches(Dataset[Batch]):
         chance = self._recipe.drawn_damage if scene.sample.labels else 0
         if random.random() < chance / 3:
             patch = draw_rust(patch, scene.scheme, random)
+        if random.random() < chance / 8:
+            patch = draw_rows(patch, scene.scheme, random)
         if random.random() < chance:
             patch, vanished = draw_damage(patch, scene.scheme, random)
             # One image cannot show a building that left no trace.

@@ -4,6 +4,7 @@ Only a few sensors and places show real damage, so a network can tell the grade 
 imagery. Drawing every grade onto every kind of roof takes that shortcut away.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from enum import IntEnum
 from functools import cache
@@ -22,6 +23,7 @@ _SPILL = 4
 # Colours relative to the bright parts of the patch.
 _TIMBER, _PALE, _DARK = (1.05, 0.82, 0.6), (1.3, 1.28, 1.2), (0.22, 0.21, 0.2)
 _CONCRETE, _TARPAULIN, _RUST = (0.85, 0.82, 0.76), (0.3, 0.6, 1.3), (0.72, 0.45, 0.35)
+_SOIL, _LEAVES = (0.75, 0.66, 0.54), (0.3, 0.4, 0.28)
 
 
 class _Look(IntEnum):
@@ -86,9 +88,32 @@ def draw_rust(patch: Patch, scheme: Scheme, random: np.random.Generator) -> Patc
         colours = tints * _palette(image, _RUST)
         return _painted(image, where, 0.65 * colours + 0.35 * image[:, where].T, 1.1)
 
-    return replace(
-        patch, image=rust(patch.image), before=None if patch.before is None else rust(patch.before)
-    )
+    return _on_both_dates(patch, rust)
+
+
+def draw_rows(patch: Patch, scheme: Scheme, random: np.random.Generator) -> Patch:
+    """A field of crops in rows on both dates, which is no roof although it is as straight and as ribbed."""
+    rows, columns = np.indices(patch.mask.shape, np.float32)
+    middle = complex(*random.uniform(0, 1, 2) * patch.mask.shape)
+    places = (rows + 1j * columns - middle) * np.exp(1j * random.uniform(0, np.pi))
+    length, width = random.uniform(0.15, 0.7, 2) * len(patch.mask)
+    is_clear = ndimage.minimum_filter(patch.mask == scheme.background, 2 * _SPILL + 1)
+    where = is_clear & (np.abs(places.real) < length) & (np.abs(places.imag) < width)
+    leafiness = np.sin(places.real[where] * 2 * np.pi / random.uniform(3, 9)) * random.uniform(0.2, 0.6)
+    leafiness += random.uniform(0.3, 0.7) + random.normal(0, 0.1, leafiness.shape)
+    tints = random.uniform(0.6, 1.4, (2, 1)) * random.uniform(0.9, 1.1, (2, len(patch.image)))
+
+    def plant(image: Array) -> Array:
+        soil, leaves = tints * [_palette(image, _SOIL), _palette(image, _LEAVES)]
+        colours = soil + leafiness.clip(0, 1)[:, None] * (leaves - soil)
+        return _painted(image, where, 0.85 * colours + 0.15 * image[:, where].T, 0.5)
+
+    return _on_both_dates(patch, plant)
+
+
+def _on_both_dates(patch: Patch, paint: Callable[[Array], Array]) -> Patch:
+    before = None if patch.before is None else paint(patch.before)
+    return replace(patch, image=paint(patch.image), before=before)
 
 
 def _wrecked(

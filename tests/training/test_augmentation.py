@@ -12,7 +12,7 @@ from geoseg.data.patches import Patch
 from geoseg.schemes import load_scheme
 from geoseg.training.augmentation import Crops, random_crops, vary
 from geoseg.training.batches import batch_loader, training_pools
-from geoseg.training.drawn_damage import draw_damage, draw_rust
+from geoseg.training.drawn_damage import draw_damage, draw_rows, draw_rust
 from geoseg.training.losses import segmentation_loss
 from geoseg.training.recipes import Recipe
 from tests.helpers import PAINTS, XBD, painted, utm, village, write_raster
@@ -148,6 +148,15 @@ def test_rust_is_on_both_dates_and_is_no_damage():
     rusty = draw_rust(Patch(image, WHOLE, 0 * WHOLE, image, 1 + 0 * WHOLE), XBD, np.random.default_rng(0))
     assert np.array_equal(rusty.image, rusty.before) and not np.array_equal(rusty.image, image)
     assert rusty.mask is WHOLE
+
+
+def test_rows_of_crops_are_on_both_dates_and_leave_the_roofs_alone():
+    mask = np.pad(WHOLE[:40], ((0, 88), (0, 0)))
+    image = painted(mask)
+    planted = draw_rows(Patch(image, mask, 0 * mask, image, 1 + 0 * mask), XBD, np.random.default_rng(0))
+    is_changed = (planted.image != image).any(axis=0)
+    assert is_changed.mean() > 0.05 and not is_changed[mask > 0].any()
+    assert np.array_equal(planted.image, planted.before) and planted.mask is mask
 
 
 def test_the_grade_loss_does_not_depend_on_the_background_score():
