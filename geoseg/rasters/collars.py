@@ -159,10 +159,7 @@ class _Scan:
             columns = self._cells.right
             rows = max(1, rows * rows // columns)
         tiles = {(tile.top, tile.left): tile for tile in self._cells.tiles(rows, columns)}
-        at_edge = [
-            corner for corner, tile in tiles.items() if tile.grown(1).overlap(self._cells) != tile.grown(1)
-        ]
-        waiting = deque(tiles.pop(corner) for corner in at_edge)
+        waiting = deque(tiles.pop(corner) for corner, tile in list(tiles.items()) if self._may_start_in(tile))
         while waiting:
             tile = waiting.popleft()
             if self._measure(tile):
@@ -170,11 +167,25 @@ class _Scan:
                     if neighbour := tiles.pop((tile.top + down, tile.left + across), None):
                         waiting.append(neighbour)
 
+    def _pixels_of(self, tile: Box) -> Box:
+        top, left, bottom, right = (edge * self._cell for edge in tile)
+        return Box(top, left, min(bottom, self._dataset.height), min(right, self._dataset.width))
+
+    def _distance_over(self, box: Box) -> Array:
+        return _distance(self._dataset.read(self._bands, window=box.ranges), self._colour)
+
+    def _may_start_in(self, tile: Box) -> bool:
+        """Whether the colour lies on the raster's edge there. Strips are read whole anyway."""
+        height, width = self._dataset.shape
+        edges = [Box(row, 0, row + 1, width) for row in (0, height - 1)]
+        edges += [Box(0, column, height, column + 1) for column in (0, width - 1)]
+        lines = filter(None, map(self._pixels_of(tile).overlap, edges))
+        return not is_tiled(self._dataset) or any(not self._distance_over(line).all() for line in lines)
+
     def _measure(self, tile: Box) -> bool:
         """Returns whether any of the tile's cells is filled."""
-        box = Box(*(edge * self._cell for edge in tile)).overlap(Box(0, 0, *self._dataset.shape))
-        assert box is not None
-        distance = _distance(self._dataset.read(self._bands, window=box.ranges), self._colour)
+        box = self._pixels_of(tile)
+        distance = self._distance_over(box)
         padding = [(0, -size % self._cell) for size in box.shape]
         cells = np.pad(distance, padding, "edge").reshape(
             tile.shape[0], self._cell, tile.shape[1], self._cell

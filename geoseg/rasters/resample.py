@@ -11,7 +11,7 @@ import numpy as np
 from rasterio import warp
 from rasterio.enums import Resampling
 
-from geoseg.arrays import Array, Box
+from geoseg.arrays import Array, Box, expand
 from geoseg.errors import InputError
 from geoseg.rasters.grid import (
     NOWHERE,
@@ -103,30 +103,30 @@ def fill_missing(pixels: Array, valid: Array) -> Array:
 
 def _mirror_rows(pixels: Array, valid: Array) -> Array:
     has_data = np.asarray(valid.any(axis=1))
-    rows = np.flatnonzero(has_data & ~valid.all(axis=1))
-    filled = pixels.copy()
-    sources = rows[:, None] * valid.shape[1] + _mirror_positions(valid[rows])
-    filled[:, rows] = filled.reshape(len(pixels), -1).take(sources, axis=1)
-    return np.asarray(filled.take(_mirror_positions(has_data[None])[0], axis=1))
+    filled, rows = pixels.copy(), np.flatnonzero(has_data)
+    row, column, source = _mirrored(valid[rows])
+    starts = rows[row] * valid.shape[1]
+    column += starts
+    source += starts
+    for plane in filled.reshape(len(pixels), -1):
+        plane[column] = plane.take(source)
+    _, empty, source = _mirrored(has_data[None])
+    filled[:, empty] = filled[:, source]
+    return filled
 
 
-def _mirror_positions(valid: Array) -> Array:
-    """Along each row: the valid position to show at each, mirrored to and fro in the nearest run."""
+def _mirrored(valid: Array) -> tuple[Array, Array, Array]:
+    """Each missing pixel's row and column, and the column to show there: to and fro in the nearest run."""
     size = valid.shape[1]
-    here = np.arange(size, dtype=np.int32)
-
-    def last(flags: Array, otherwise: int) -> Array:
-        return np.maximum.accumulate(np.where(flags, here, np.int32(otherwise)), axis=1)
-
-    def following(flags: Array, otherwise: int) -> Array:
-        return np.minimum.accumulate(np.where(flags, here, np.int32(otherwise))[:, ::-1], axis=1)[:, ::-1]
-
-    before, after = last(valid, -size), following(valid, 2 * size)
-    nearest = np.where(here - before <= after - here, before, after)
-    start = np.take_along_axis(last(~valid, -1), nearest, axis=1) + 1
-    length = np.take_along_axis(following(~valid, size), nearest, axis=1) - start
-    phase = (here - start) % (2 * length)
-    return np.asarray(start + np.minimum(phase, 2 * length - 1 - phase))
+    rows, edges = np.divmod(np.flatnonzero(np.diff(valid, axis=1, prepend=False, append=False)), size + 1)
+    rows, starts, stops = rows[::2], edges[::2], edges[1::2]
+    # Two runs in a row share the gap between them.
+    middles = np.where(rows[:-1] == rows[1:], (stops[:-1] + starts[1:] + 1) // 2, 0)
+    firsts, lasts = np.append(0, middles), np.append(np.where(middles, middles, size), size)
+    runs, columns = expand(np.concatenate([firsts, stops]), np.concatenate([starts, lasts]))
+    rows, starts, lengths = (np.tile(values, 2)[runs] for values in (rows, starts, stops - starts))
+    phase = (columns - starts) % (2 * lengths)
+    return rows, columns, starts + np.minimum(phase, 2 * lengths - 1 - phase)
 
 
 class _Axis(NamedTuple):
