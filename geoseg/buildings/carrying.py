@@ -130,4 +130,5 @@ def _add(reviews: _Reviews, wanted: list[int], package: GeoPackage, layer: str) 
     for number, (shape, review) in enumerate(zip(shapes, wanted, strict=True), last_id + 1):
         # The new model has said nothing about it, and it was not drawn for the new sample.
         anew = {"building_id": number, "model_damage": None, "regraded_damage": None, "review_order": None}
-        package.insert(layer, shape, reviews.values[review] | anew)
+        row = reviews.values[review] | anew
+        package.insert(layer, np.array([shape]), {name: [value] for name, value in row.items()})

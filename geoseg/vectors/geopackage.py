@@ -1,9 +1,11 @@
 """Editing a GeoPackage in place, in SQL. That is quick, atomic, and safe while QGIS has the file open."""
 
+import math
 import sqlite3
 import struct
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +17,9 @@ from geoseg.arrays import Array
 from geoseg.errors import InputError, OutputError
 
 SQL_TYPES = {"int": "INTEGER", "float": "REAL", "str": "TEXT", "bool": "BOOLEAN"}
-_HEADER = struct.Struct("<2sBBi")
+_HEADER, _ENVELOPE = struct.Struct("<2sBBi"), struct.Struct("<4d")
+# A header's flags: little-endian, and with an envelope or empty.
+_BOUNDED, _EMPTY = 0b00011, 0b10001
 _ENVELOPE_BYTES = (0, 32, 48, 48, 64)
 _BATCH, _PATIENCE_S = 20_000, 20
 
@@ -30,13 +34,29 @@ def shapes_from(blobs: Iterable[bytes | None]) -> Array:
     return np.asarray(shapely.from_wkb(np.array(stored, object), on_invalid="fix"))
 
 
+def _blobs_of(shapes: Array, srs_id: int) -> Iterator[bytes | None]:
+    header, empty_header = (_HEADER.pack(b"GP", 0, flags, srs_id) for flags in (_BOUNDED, _EMPTY))
+    stored = shapely.to_wkb(shapes, output_dimension=2)
+    for wkb, (left, bottom, right, top) in zip(stored, shapely.bounds(shapes).tolist(), strict=True):
+        start = empty_header if math.isnan(left) else header + _ENVELOPE.pack(left, right, bottom, top)
+        yield None if wkb is None else start + wkb
+
+
+def _edge(side: int, blob: bytes) -> float:
+    """A side of the shape's envelope, which most shapes state."""
+    if blob[3] == _BOUNDED:
+        return float(_ENVELOPE.unpack_from(blob, _HEADER.size)[side])
+    left, bottom, right, top = shapes_from([blob])[0].bounds
+    return float((left, right, bottom, top)[side])
+
+
 class GeoPackage:
     def __init__(self, database: sqlite3.Connection) -> None:
         self.database = database
         # The triggers that keep a spatial index up to date call these.
-        database.create_function("ST_IsEmpty", 1, lambda blob: shapes_from([blob])[0].is_empty)
-        for side, name in enumerate(["ST_MinX", "ST_MinY", "ST_MaxX", "ST_MaxY"]):
-            database.create_function(name, 1, lambda blob, side=side: shapes_from([blob])[0].bounds[side])
+        database.create_function("ST_IsEmpty", 1, lambda blob: blob and math.isnan(_edge(0, blob)))
+        for side, name in enumerate(["ST_MinX", "ST_MaxX", "ST_MinY", "ST_MaxY"]):
+            database.create_function(name, 1, partial(_edge, side))
 
     def fields(self, table: str) -> dict[str, str]:
         """Each column's SQL type, without the key and the geometry. Empty if there is no such table."""
@@ -81,15 +101,24 @@ class GeoPackage:
             zip(*columns.values(), rows, strict=True),
         )
 
-    def insert(self, layer: str, shape: shapely.Geometry | None, values: Mapping[str, Any]) -> None:
+    def insert(self, layer: str, shapes: Array, columns: Mapping[str, Iterable[Any]]) -> None:
+        """Append a row for each shape. In a layer of multipolygons, a polygon becomes one."""
         facts = self._geometry_facts(layer)
-        if isinstance(shape, shapely.Polygon) and facts["geometry_type_name"] == "MULTIPOLYGON":
-            shape = shapely.MultiPolygon([shape])
-        blob = None if shape is None else _HEADER.pack(b"GP", 0, 1, facts["srs_id"]) + shape.wkb
-        names = ", ".join(map(quoted, [facts["column_name"], *values]))
-        self.database.execute(
-            f"INSERT INTO {quoted(layer)} ({names}) VALUES (?{', ?' * len(values)})", [blob, *values.values()]
+        if facts["geometry_type_name"] == "MULTIPOLYGON":
+            shapes, is_single = shapes.copy(), shapely.get_type_id(shapes) == shapely.GeometryType.POLYGON
+            shapes[is_single] = shapely.multipolygons(shapes[is_single, None])
+        names = ", ".join(map(quoted, [facts["column_name"], *columns]))
+        self.database.executemany(
+            f"INSERT INTO {quoted(layer)} ({names}) VALUES (?{', ?' * len(columns)})",
+            zip(_blobs_of(shapes, facts["srs_id"]), *columns.values(), strict=True),
         )
+        if len(shapes) and np.isfinite(bounds := shapely.total_bounds(shapes)).all():
+            self.database.execute(
+                "UPDATE gpkg_contents SET min_x = min(ifnull(min_x, ?1), ?1), "
+                "min_y = min(ifnull(min_y, ?2), ?2), max_x = max(ifnull(max_x, ?3), ?3), "
+                "max_y = max(ifnull(max_y, ?4), ?4) WHERE table_name = ?5",
+                [*bounds.tolist(), layer],
+            )
 
     def store_default_style(self, layer: str, style: str) -> None:
         """Store QML where QGIS looks for it. QGIS describes the styles that users save, and those stay."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from datetime import date, datetime
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from rasterio.crs import CRS
 
 from geoseg.arrays import Array
 from geoseg.errors import OutputError
+from geoseg.vectors.geopackage import open_geopackage
 
 # Fields by name, each with a value for every shape. Those of one field are all of one type, or None.
 Columns = Mapping[str, Sequence[Any]]
@@ -23,20 +25,29 @@ def write_polygons(
 ) -> Iterator[Callable[[Array, Columns], None]]:
     """Yield a function that appends shapes to a new layer. `fields` maps names to Fiona types."""
 
-    def write(shapes: Array, columns: Columns) -> None:
-        rows = zip(*(columns[name] for name in fields), strict=True)
-        collection.writerecords(
-            _as_record(shape, dict(zip(fields, row, strict=True)), kind)
-            for shape, row in zip(shapes, rows, strict=True)
-        )
-
     schema = {"geometry": kind, "properties": dict(fields)}
     wkt = crs.to_wkt() if crs else None
     try:
-        with fiona.open(path, "w", driver="GPKG", layer=layer, schema=schema, crs_wkt=wkt) as collection:
-            yield write
+        fiona.open(path, "w", driver="GPKG", layer=layer, schema=schema, crs_wkt=wkt).close()
     except (FionaError, CPLE_BaseError) as error:
         raise OutputError(f"cannot write {path.name}: {error}") from error
+
+    def write(shapes: Array, columns: Columns) -> None:
+        stored = {
+            name: list(map(_iso_text, columns[name])) if sort in ("date", "datetime") else columns[name]
+            for name, sort in fields.items()
+        }
+        package.insert(layer, shapes, stored)
+
+    # Fiona takes four times as long over the rows.
+    with open_geopackage(path, editing=True) as package:
+        yield write
+
+
+def _iso_text(moment: date | None) -> str | None:
+    if isinstance(moment, datetime):
+        return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+    return moment.isoformat() if moment else None
 
 
 def free_names(names: Sequence[str], taken: Iterable[str]) -> list[str]:
@@ -50,11 +61,3 @@ def free_names(names: Sequence[str], taken: Iterable[str]) -> list[str]:
         used.add(new.lower())
         results.append(new)
     return results
-
-
-def _as_record(shape: Any, properties: Mapping[str, Any], kind: str) -> Any:
-    """In a layer whose `kind` is MultiPolygon, a polygon becomes one."""
-    geometry = shape.__geo_interface__
-    coordinates = geometry["coordinates"] if geometry["type"] == kind else [geometry["coordinates"]]
-    # A dict is written twice as fast as fiona.Properties.
-    return fiona.Feature(geometry=fiona.Geometry(coordinates, kind), properties=properties)
