@@ -40,7 +40,7 @@ class Box(NamedTuple):
         return Box(*(-(-edge // step) for edge in self)), (..., rows, columns)
 
     def within(self, outer: "Box", step: int = 1) -> Any:
-        """The index that cuts this box from the last two axes of an array of every `step`th pixel of `outer`."""
+        """The index that cuts this box from the last two axes of every `step`th pixel of `outer`."""
         if step > 1:
             return self.sampled(step)[0].within(outer.sampled(step)[0])
         rows = slice(self.top - outer.top, self.bottom - outer.top)

@@ -92,3 +92,9 @@ def skip_export(monkeypatch):
 
 def head(folder):
     return load_file(Path(folder, "model.safetensors"))["segmentation_head.0.weight"]
+
+
+def in_pixels(scores, model):
+    """A runtime's scores, enlarged as the whole network does."""
+    cells = torch.from_numpy(scores)[None]
+    return torch.nn.functional.interpolate(cells, scale_factor=model.stride, mode="bilinear")[0].numpy()

@@ -94,7 +94,8 @@ class Assembly:
         if self.options.footprint_layers:
             path = self.path.with_name("footprint_scores.tif")
             scores = ScoreRaster(path, self.grid, len(self.scheme.grades), self.compares)
-        return Finder(self.grid, self.scheme, self.options.split, scores, self.compares)
+        shaping = self.options.min_area, self.options.split, self.options.square
+        return Finder(self.grid, self.scheme, *shaping, scores, self.compares)
 
     @property
     def _grader(self) -> Grader:
@@ -103,7 +104,7 @@ class Assembly:
     @contextmanager
     def collecting(self, show_stage: Callable[[str], None]) -> Iterator[AddBlock]:
         """Yield the function that takes the blocks. On leaving, the layers of buildings are complete."""
-        detector = Detector(self.finder, self.options.min_area, self.options.square)
+        detector = Detector(self.finder)
         scores = self.finder.scores
         if not self.scheme.grades:
             yield lambda *_: None

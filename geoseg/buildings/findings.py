@@ -4,10 +4,10 @@ Which buildings there are, their outlines and their grades follow from the class
 model and its class map give the same ones.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from itertools import pairwise
+from itertools import compress, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -16,8 +16,8 @@ import shapely
 from geoseg import defaults
 from geoseg.arrays import Array, Box
 from geoseg.buildings.detection.joining import PieceJoiner
-from geoseg.buildings.detection.outlines import Outliner
-from geoseg.buildings.detection.pieces import SCORE_UNIT, Piece, find_pieces, pixel_table
+from geoseg.buildings.detection.outlines import Outliner, Spacer
+from geoseg.buildings.detection.pieces import SCORE_UNIT, Piece, find_pieces, pixel_table, reaches_border
 from geoseg.buildings.detection.splitting import Splitter
 from geoseg.buildings.footprints.scores import Cells, ScoreRaster
 from geoseg.buildings.grading import Evidence, best_grades
@@ -64,20 +64,38 @@ class BlockView:
         return [self.roofs_at(rows, columns), self.compared[rows, columns]]
 
 
+class Drawn(NamedTuple):
+    """Whole buildings whose outlines may still overlap. `means` are those of `Evidence.measures`.
+
+    Their pixels begin in the row `tops`, and `ends` is the column and row where their lowest side starts.
+    """
+
+    outlines: Array
+    means: Array
+    pixel_areas: Array
+    tops: Array
+    ends: Array
+
+    def take(self, indexes: Array) -> "Drawn":
+        return Drawn(*(column[indexes] for column in self))
+
+
 @dataclass(frozen=True)
 class Findings:
-    """One block's pieces of buildings, and its cells if there are footprints to grade."""
+    """One block's `whole` buildings, the pieces that its border `cut`, and its cells for any footprints."""
 
-    pieces: list[Piece] = field(default_factory=list)
+    whole: Drawn | None = None
+    cut: list[Piece] = field(default_factory=list)
     cells: Cells | None = None
 
     def to_arrays(self) -> dict[str, Array]:
         arrays = {"cell box": np.array(self.cells.box), "cells": self.cells.values} if self.cells else {}
-        if self.pieces:
-            outlines, sums, waiting = zip(*self.pieces, strict=True)
-            _, points, (rings, polygons) = shapely.to_ragged_array(outlines)
-            arrays |= {"points": points.astype(np.int32), "rings": rings, "polygons": polygons}
-            arrays["sums"] = np.array(sums)
+        if self.whole:
+            arrays |= self.whole._asdict()
+            arrays |= _polygon_arrays("whole", arrays.pop("outlines"))
+        if self.cut:
+            outlines, sums, waiting = zip(*self.cut, strict=True)
+            arrays |= _polygon_arrays("cut", np.array(outlines)) | {"sums": np.array(sums)}
             no_pixels = pixel_table(np.empty(0), arrays["sums"][:0])
             pixels = np.concatenate([no_pixels, *(own for own in waiting if own is not None)])
             arrays |= {"positions": pixels["position"], "measures": pixels["measures"]}
@@ -87,16 +105,24 @@ class Findings:
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Array]) -> "Findings":
         cells = Cells(Box(*arrays["cell box"].tolist()), arrays["cells"]) if "cells" in arrays else None
-        if "points" not in arrays:
-            return cls([], cells)
-        outlines = shapely.from_ragged_array(
-            shapely.GeometryType.POLYGON,
-            arrays["points"].astype(float),
-            (arrays["rings"], arrays["polygons"]),
-        )
-        pixels, ends = pixel_table(arrays["positions"], arrays["measures"]), pairwise(arrays["pixel ends"])
-        waiting = (pixels[start:stop] if stop > start else None for start, stop in ends)
-        return cls(list(map(Piece, outlines, arrays["sums"], waiting)), cells)
+        whole, cut = None, []
+        if "means" in arrays:
+            whole = Drawn(_polygons_in(arrays, "whole"), *(arrays[name] for name in Drawn._fields[1:]))
+        if "sums" in arrays:
+            pixels, ends = pixel_table(arrays["positions"], arrays["measures"]), arrays["pixel ends"]
+            waiting = (pixels[start:stop] if stop > start else None for start, stop in pairwise(ends))
+            cut = list(map(Piece, _polygons_in(arrays, "cut"), arrays["sums"], waiting))
+        return cls(whole, cut, cells)
+
+
+def _polygon_arrays(name: str, polygons: Array) -> dict[str, Array]:
+    _, points, (rings, shells) = shapely.to_ragged_array(polygons)
+    return {f"{name} points": points, f"{name} rings": rings, f"{name} shells": shells}
+
+
+def _polygons_in(arrays: Mapping[str, Array], name: str) -> Array:
+    points, *offsets = (arrays[f"{name} {part}"] for part in ("points", "rings", "shells"))
+    return np.asarray(shapely.from_ragged_array(shapely.GeometryType.POLYGON, points, offsets))
 
 
 @dataclass(frozen=True)
@@ -105,9 +131,15 @@ class Finder:
 
     grid: Grid
     scheme: Scheme
+    min_area: float = defaults.MIN_AREA_M2
     split: bool = True
+    square: bool = True
     scores: ScoreRaster | None = None
     compares: bool = False
+
+    @cached_property
+    def outliner(self) -> Outliner:
+        return Outliner(self.grid, self.min_area, self.square)
 
     @cached_property
     def pixel_m(self) -> float:
@@ -133,7 +165,26 @@ class Finder:
         is_building = np.zeros(view.box.shape, bool)
         for channel in self.scheme.grade_channels:
             is_building |= view.channels == channel
-        return Findings(find_pieces(is_building, view.box, measures, self.splitter), self._cells(view))
+        pieces = find_pieces(is_building, view.box, measures, self.splitter)
+        is_cut = reaches_border(shapely.bounds([piece.outline for piece in pieces]).reshape(-1, 4), view.box)
+        whole, cut = list(compress(pieces, ~is_cut)), list(compress(pieces, is_cut))
+        return Findings(self.draw(whole), cut, self._cells(view))
+
+    def draw(self, pieces: Sequence[Piece]) -> Drawn | None:
+        """Of whole buildings. None if they are all too small."""
+        if not pieces:
+            return None
+        traced = np.array([piece.outline for piece in pieces], dtype=object)
+        means = np.array([piece.sums for piece in pieces]) / (SCORE_UNIT * shapely.area(traced))[:, None]
+        is_rubble = np.array([grade.name == "destroyed" for grade in self.scheme.grades])
+        grades = best_grades(Evidence.of(means, len(is_rubble)).votes)
+        pixel_areas = self.outliner.pixel_areas(traced)
+        outlines, kept = self.outliner.draw(traced, is_rubble[grades], pixel_areas)
+        if not len(kept):
+            return None
+        points, owners = shapely.get_coordinates(traced[kept], return_index=True)
+        ends = points[np.lexsort((-points[:, 0], points[:, 1], owners))[np.diff(owners, append=-1) != 0]]
+        return Drawn(outlines, means[kept], pixel_areas[kept], shapely.bounds(traced[kept])[:, 1], ends)
 
     def _cells(self, view: BlockView) -> Cells | None:
         if self.scores is None:
@@ -163,25 +214,34 @@ class Detected(NamedTuple):
 
 
 class Detector:
-    """Takes each block's pieces in reading order, and gives back the buildings that are finished."""
+    """Takes each block's findings in reading order, and gives back the buildings that are finished.
 
-    def __init__(self, finder: Finder, min_area: float, square: bool) -> None:
-        self._joiner = PieceJoiner(finder.grid.box, finder.splitter)
-        self._outliner = Outliner(finder.grid, min_area, square)
-        self._is_rubble = np.array([grade.name == "destroyed" for grade in finder.scheme.grades])
+    They come out ordered by their lowest row, so their order is the same for any block size.
+    """
+
+    def __init__(self, finder: Finder) -> None:
+        self._finder, self._joiner = finder, PieceJoiner(finder.grid.box, finder.splitter)
+        self._spacer = Spacer(finder.outliner.tolerance)
+        self._waiting: list[Drawn] = []
 
     def add(self, box: Box, findings: Findings) -> Detected | None:
-        pieces = self._joiner.add(box, findings.pieces)
-        if not pieces:
+        finder, joiner = self._finder, self._joiner
+        self._waiting += filter(None, [findings.whole, finder.draw(joiner.add(box, findings.cut))])
+        if box.right < finder.grid.width or not self._waiting:
             return None
-        traced = np.array([piece.outline for piece in pieces], dtype=object)
-        means = np.array([piece.sums for piece in pieces]) / (SCORE_UNIT * shapely.area(traced))[:, None]
-        evidence = Evidence.of(means, len(self._is_rubble))
-        grades = best_grades(evidence.votes)
-        shapes, areas, kept = self._outliner.draw(traced, self._is_rubble[grades], self._joiner.later_top)
-        return (
-            Detected(shapes, areas, grades[kept], evidence.scores[kept], means[kept]) if len(kept) else None
-        )
+        drawn = Drawn(*map(np.concatenate, zip(*self._waiting, strict=True)))
+        # A part of a building that is still to be split may end above those that are finished.
+        is_ready, order = drawn.ends[:, 1] <= joiner.top(still_to_split=True), np.lexsort(drawn.ends.T)
+        ready, held = drawn.take(order[is_ready[order]]), drawn.take(~is_ready)
+        self._waiting = [] if is_ready.all() else [held]
+        if not is_ready.any():
+            return None
+        outlines, evidence = ready.outlines, Evidence.of(ready.means, len(finder.scheme.grades))
+        if finder.square:
+            later_top = held.tops.min(initial=min(box.bottom, joiner.top()))
+            outlines = self._spacer.apart(outlines, finder.min_area / ready.pixel_areas, later_top)
+        areas = shapely.area(outlines) * ready.pixel_areas
+        return Detected(outlines, areas, best_grades(evidence.votes), evidence.scores, ready.means)
 
 
 def find_buildings(
@@ -204,8 +264,8 @@ def find_buildings(
         own = probabilities(box)
         return BlockView(box, read_channels(box), lambda rows, columns: own[:, rows, columns])
 
-    finder = Finder(grid, scheme, split)
-    detector = Detector(finder, min_area, square)
+    finder = Finder(grid, scheme, min_area, split, square)
+    detector = Detector(finder)
     for box, findings in finder.scan(view_of):
         if detected := detector.add(box, findings):
             yield detected

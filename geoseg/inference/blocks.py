@@ -7,12 +7,13 @@ from typing import NamedTuple
 import numpy as np
 import shapely
 import zstandard
+from safetensors import numpy as tensors
 
 from geoseg.arrays import Array, Box
 from geoseg.buildings.findings import BlockView, Findings
 from geoseg.inference.comparing import probabilities
 from geoseg.inference.job import Job
-from geoseg.inference.plan import Block
+from geoseg.inference.plan import Block, Plan
 from geoseg.inference.regrid import class_strips, pixel_scores
 from geoseg.inference.stitching import Handover, Stitched, gather_patches, stitch
 from geoseg.inference.windows import WindowScorer
@@ -37,7 +38,7 @@ class ClassRuns(NamedTuple):
 
 @dataclass(frozen=True)
 class BlockResult:
-    """`box` is what the block decides. It has `packed_probabilities` if it has data, and the job keeps them."""
+    """`box` is what the block decides. `packed_probabilities` are there if the job keeps them."""
 
     block: Block
     box: Box
@@ -50,6 +51,31 @@ class BlockResult:
         steps = np.frombuffer(zstandard.decompress(self.packed_probabilities), np.uint16)
         values = np.where(steps > _STEPS, np.nan, steps / np.float32(_STEPS))
         return values.reshape(-1, *self.box.shape)
+
+    def packed(self) -> bytes:
+        """As it leaves a worker, and as the journal keeps it."""
+        arrays = {
+            "index": np.array(self.block.index),
+            "class boxes": np.array([runs.box for runs in self.classes], np.int64),
+            "probabilities": np.frombuffer(self.packed_probabilities, np.uint8),
+        }
+        for number, runs in enumerate(self.classes):
+            arrays |= {f"class ids {number}": runs.ids, f"class lengths {number}": runs.lengths}
+        arrays |= self.findings.to_arrays()
+        content = tensors.save({name: np.ascontiguousarray(array) for name, array in arrays.items()})
+        return zstandard.ZstdCompressor(1, write_checksum=True).compress(content)
+
+    @classmethod
+    def unpacked(cls, packed: bytes, plan: Plan) -> "BlockResult":
+        arrays: dict[str, Array] = tensors.load(zstandard.decompress(packed))
+        row, column = arrays["index"].tolist()
+        block = plan.block((row, column))
+        classes = [
+            ClassRuns(Box(*box), ids=arrays[f"class ids {number}"], lengths=arrays[f"class lengths {number}"])
+            for number, box in enumerate(arrays["class boxes"].tolist())
+        ]
+        findings, probabilities = Findings.from_arrays(arrays), arrays["probabilities"].tobytes()
+        return cls(block, plan.decided(block), classes, findings, probabilities)
 
 
 def predict_block(block: Block, scorer: WindowScorer, handover: Handover) -> BlockResult:

@@ -11,18 +11,22 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
+import numpy as np
+
+from geoseg.arrays import Box
 from geoseg.errors import GeosegError, InputError
-from geoseg.inference.blocks import BlockResult
 from geoseg.inference.job import Job
 from geoseg.inference.local import run_blocks
 from geoseg.inference.plan import Block, Index
 from geoseg.inference.runtimes.devices import open_runtime
 from geoseg.inference.runtimes.interface import Engine, Runtime
 from geoseg.models.model import Model
+from geoseg.rasters.imagery import with_thumbnail
 from geoseg.rasters.sources import gdal_session
+from geoseg.rasters.thumbnail import Thumbnail, thumbnail_step
 from geoseg.version import __version__
 
 Result = TypeVar("Result")
@@ -180,17 +184,26 @@ class DaskExecutor:
         (engine,) = self._cluster.in_order(_engine, self._setup, [None])
         return engine
 
-    def run(self, job: Job, after: Index) -> Generator[BlockResult, None, None]:
+    def run(self, job: Job, after: Index) -> Generator[bytes, None, None]:
         tasks = _TASKS_PER_THREAD * max(1, sum(self._cluster.threads.values()))
         windows = min(_MOST_WINDOWS_PER_SIDE, math.sqrt(job.plan.window_count / tasks))
         side = max(1, round(windows / job.plan.windows_per_side))
-        with closing(
-            self._cluster.in_order(_run_square, (self._setup, job), _squares(job, after, side))
-        ) as done:
-            for _, band in groupby(done, key=lambda results: results[0].block.index[0] // side):
-                yield from sorted(
-                    (result for results in band for result in results), key=lambda r: r.block.index
-                )
+        shared = self._setup, replace(job, imagery=with_thumbnail(job.imagery, None))
+        with closing(self._cluster.in_order(_run_square, shared, _squares(job, after, side))) as done:
+            for _, band in groupby(done, key=lambda square: min(square.results)[0] // side):
+                results: dict[Index, bytes] = {}
+                for square in band:
+                    results |= square.results
+                    if thumbnail := job.imagery.members[0].thumbnail:
+                        thumbnail.take_in(square.thumbnail)
+                yield from (results[index] for index in sorted(results))
+
+
+class _Square(NamedTuple):
+    """With what the worker saw of the imagery, so that the report need not read it all again."""
+
+    results: dict[Index, bytes]
+    thumbnail: Thumbnail
 
 
 def _squares(job: Job, after: Index, side: int) -> Iterator[list[Block]]:
@@ -205,6 +218,11 @@ def _engine(setup: _Setup, _: None) -> Engine:
     return setup.runtime().engine
 
 
-def _run_square(shared: tuple[_Setup, Job], blocks: list[Block]) -> list[BlockResult]:
-    (setup, job), indexes = shared, {block.index for block in blocks}
-    return list(run_blocks(job, setup.runtime(), blocks, indexes.__contains__))
+def _run_square(shared: tuple[_Setup, Job], blocks: list[Block]) -> _Square:
+    (setup, job), indexes = shared, [block.index for block in blocks]
+    boxes = np.array([job.plan.decided(block, job.imagery.grid.box) for block in blocks])
+    around = Box(*boxes[:, :2].min(axis=0).tolist(), *boxes[:, 2:].max(axis=0).tolist())
+    thumbnail = Thumbnail(around, thumbnail_step(job.imagery.grid.box), job.imagery.channels)
+    job = replace(job, imagery=with_thumbnail(job.imagery, thumbnail))
+    results = run_blocks(job, setup.runtime(), blocks, set(indexes).__contains__)
+    return _Square(dict(zip(indexes, results, strict=True)), thumbnail)

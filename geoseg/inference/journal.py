@@ -7,14 +7,10 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-import numpy as np
 import zstandard
-from safetensors import numpy as tensors
 
-from geoseg.arrays import Array, Box
-from geoseg.buildings.findings import Findings
 from geoseg.errors import InputError
-from geoseg.inference.blocks import BlockResult, ClassRuns
+from geoseg.inference.blocks import BlockResult
 from geoseg.inference.job import Job
 from geoseg.inference.local import Executor
 from geoseg.inference.plan import START, Plan
@@ -32,24 +28,20 @@ def resumable(job: Job, executor: Executor, path: Path) -> Generator[BlockResult
     with _opened(path, len(fingerprint)) as file:
         if file.read(len(fingerprint)) == fingerprint:
             logger.info("Going on from the saved blocks of %s.", job.imagery.source)
-            for record in _records(file):
-                yield (result := _decoded(record, job.plan))
+            for result in _saved(file, job.plan):
+                yield result
                 last = result.block.index
         else:
             file.truncate(0)
             file.write(fingerprint)
-        packer = zstandard.ZstdCompressor(1, write_checksum=True)
         with closing(_from_unchanged_imagery(executor.run(job, last), job)) as results:
-            for result in results:
-                packed = packer.compress(_encoded(result))
+            for packed in results:
                 file.write(_LENGTH.pack(len(packed)) + packed)
                 file.flush()
-                yield result
+                yield BlockResult.unpacked(packed, job.plan)
 
 
-def _from_unchanged_imagery(
-    results: Generator[BlockResult, None, None], job: Job
-) -> Generator[BlockResult, None, None]:
+def _from_unchanged_imagery(results: Generator[bytes, None, None], job: Job) -> Generator[bytes, None, None]:
     """A raster that is rewritten meanwhile would give a map that is half of each."""
     # Asking a server, or about thousands of files, is left for the end.
     watched = [image for image in job.images if image.stamps]
@@ -82,41 +74,13 @@ def _opened(path: Path, header: int) -> Iterator[BinaryIO]:
             path.unlink()
 
 
-def _records(file: BinaryIO) -> Iterator[bytes]:
-    """The whole ones. A record that a kill or a full disk cut short is removed, with all after it."""
+def _saved(file: BinaryIO, plan: Plan) -> Iterator[BlockResult]:
+    """The whole ones. A result that a kill or a full disk cut short is removed, with all after it."""
     while True:
         start = file.tell()
         try:
-            record = zstandard.decompress(file.read(_LENGTH.unpack(file.read(_LENGTH.size))[0]))
+            result = BlockResult.unpacked(file.read(_LENGTH.unpack(file.read(_LENGTH.size))[0]), plan)
         except (struct.error, zstandard.ZstdError):
             file.truncate(start)
             return
-        yield record
-
-
-def _encoded(result: BlockResult) -> bytes:
-    arrays = {
-        "index": np.array(result.block.index),
-        "class boxes": np.array([runs.box for runs in result.classes], np.int64),
-        "probabilities": np.frombuffer(result.packed_probabilities, np.uint8),
-    }
-    for number, runs in enumerate(result.classes):
-        arrays |= {f"class ids {number}": runs.ids, f"class lengths {number}": runs.lengths}
-    arrays |= result.findings.to_arrays()
-    return bytes(tensors.save({name: np.ascontiguousarray(array) for name, array in arrays.items()}))
-
-
-def _decoded(record: bytes, plan: Plan) -> BlockResult:
-    arrays: dict[str, Array] = tensors.load(record)
-    row, column = arrays["index"].tolist()
-    block = plan.block((row, column))
-    return BlockResult(
-        block=block,
-        box=plan.decided(block),
-        classes=[
-            ClassRuns(Box(*box), ids=arrays[f"class ids {number}"], lengths=arrays[f"class lengths {number}"])
-            for number, box in enumerate(arrays["class boxes"].tolist())
-        ],
-        findings=Findings.from_arrays(arrays),
-        packed_probabilities=arrays["probabilities"].tobytes(),
-    )
+        yield result

@@ -5,7 +5,7 @@ from contextlib import ExitStack, closing
 from functools import partial
 from typing import Protocol
 
-from geoseg.inference.blocks import BlockResult, predict_block
+from geoseg.inference.blocks import predict_block
 from geoseg.inference.job import Job
 from geoseg.inference.plan import Block, Index
 from geoseg.inference.runtimes.interface import Engine, Runtime
@@ -21,22 +21,22 @@ class Executor(Protocol):
     @property
     def engine(self) -> Engine: ...
 
-    def run(self, job: Job, after: Index) -> Generator[BlockResult, None, None]:
-        """The results of the blocks after an index, in reading order."""
+    def run(self, job: Job, after: Index) -> Generator[bytes, None, None]:
+        """The packed results of the blocks after an index, in reading order."""
 
 
 class LocalExecutor:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime, self.engine = runtime, runtime.engine
 
-    def run(self, job: Job, after: Index) -> Generator[BlockResult, None, None]:
+    def run(self, job: Job, after: Index) -> Generator[bytes, None, None]:
         return run_blocks(job, self._runtime, job.plan.blocks(after), lambda index: index > after)
 
 
 def run_blocks(
     job: Job, runtime: Runtime, blocks: Iterable[Block], includes: Callable[[Index], bool]
-) -> Generator[BlockResult, None, None]:
-    """Each result in turn, computed a bounded way ahead. `includes` tells which blocks are in `blocks`."""
+) -> Generator[bytes, None, None]:
+    """Each packed result in turn, computed a bounded way ahead. `includes` tells which are in `blocks`."""
     dates = 2 if job.before and job.model.takes_before else 1
     threads = runtime.prepare(job.plan.window_shape, job.plan.window_count, dates)
     handover = Handover(job.plan, job.model.output_channels, includes)
@@ -44,5 +44,8 @@ def run_blocks(
         reader = stack.enter_context(closing(job.imagery.reader()))
         before_reader = stack.enter_context(closing(job.before.reader())) if job.before else None
         scorer = WindowScorer(job, runtime, reader, before_reader)
-        tasks = (partial(predict_block, block, scorer, handover) for block in blocks)
-        yield from in_order(tasks, threads, _BLOCKS_AHEAD_PER_THREAD)
+
+        def packed(block: Block) -> bytes:
+            return predict_block(block, scorer, handover).packed()
+
+        yield from in_order((partial(packed, block) for block in blocks), threads, _BLOCKS_AHEAD_PER_THREAD)

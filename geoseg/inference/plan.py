@@ -10,7 +10,7 @@ Scores are for *cells* of `stride` pixels each way, so windows, spans and ramps 
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import compress, pairwise, product
 
 import numpy as np
@@ -21,6 +21,8 @@ from geoseg.rasters.grid import Grid
 
 Index = tuple[int, int]
 START = (-1, -1)  # before every block
+# Larger blocks cut fewer buildings and repeat less work, but a scene needs enough of them to share out.
+_FEWEST_BLOCKS, _MOST_WINDOWS_PER_SIDE, _MOST_SCORES = 32, 4, 6 * 2**20
 
 
 @dataclass(frozen=True)
@@ -84,6 +86,12 @@ class Plan:
             Axis.plan(size, side, 2 * model.margin, model.fixed_window, model.stride) for size, side in sides
         )
         return cls(rows, columns)
+
+    def in_blocks(self, channels: int, least_side: int) -> "Plan":
+        """With blocks that suit the scene and the model, of at least so many windows each way."""
+        scores = channels * math.prod(self.window_shape) // self.stride**2
+        windows = min(self.window_count // _FEWEST_BLOCKS, _MOST_SCORES // scores, _MOST_WINDOWS_PER_SIDE**2)
+        return replace(self, windows_per_side=max(least_side, math.isqrt(windows)))
 
     @property
     def scene(self) -> Box:

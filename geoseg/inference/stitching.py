@@ -34,10 +34,11 @@ class Handover:
         """Score a block's own windows, and leave their borders, or the failure, for later blocks."""
         slots = {later: self._slot(block, later) for later in self._plan.neighbours(block, 1)}
         waiting = {later: slot for later, slot in slots.items() if slot}
+        stride = self._plan.stride
         try:
             patches = score(block.windows)
             borders = [
-                [patch.cut(box, self._plan.stride) for patch in patches if (box := patch.box.overlap(later.extent))]
+                [patch.cut(box, stride) for patch in patches if (box := patch.box.overlap(later.extent))]
                 for later in waiting
             ]
         except BaseException as error:

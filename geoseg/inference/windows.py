@@ -18,7 +18,8 @@ from geoseg.rasters.resample import fill_missing, read_resampled
 class Patch(NamedTuple):
     """One window's weighted scores for the cells of `box`, and its `marks` for the pixels.
 
-    A pixel keeps its windows' highest marks. These are `valid` (where it has data), and `ground`, `compared` and `roofs` as a `BlockView` takes them.
+    A pixel keeps its windows' highest marks. These are `valid` (where it has data), and `ground`,
+    `compared` and `roofs` as a `BlockView` takes them.
     """
 
     window: Index

@@ -29,7 +29,7 @@ from geoseg.rasters.grid import Grid, usable_grid
 from geoseg.rasters.sources import VERSION_TAG, Dataset, RasterSource, check_whole, local_files
 from geoseg.rasters.stretch import Stretch, ground_stretch
 from geoseg.rasters.strips import STRIP_PIXELS, RowCache
-from geoseg.rasters.thumbnail import Thumbnail, thumbnail_step
+from geoseg.rasters.thumbnail import Thumbnail
 from geoseg.rasters.validity import Validity, has_mask_band
 
 Result = TypeVar("Result")
@@ -136,11 +136,6 @@ class ImageFile:
     def reader(self) -> "ImageFileReader":
         return ImageFileReader(self)
 
-    def with_thumbnail(self) -> "ImageFile":
-        """The same raster, whose readers in this process fill a thumbnail as they go."""
-        box = self.grid.box
-        return replace(self, thumbnail=Thumbnail(box, thumbnail_step(box), self.channels))
-
     def check_unchanged(self) -> None:
         """Refuse a raster that has been written to since it was opened."""
         has_changed = any(Stamp.of(path) != stamp for path, stamp in self.stamps.items())
@@ -179,6 +174,11 @@ class ImageFile:
             scaled = (np.nan_to_num(values).clip(low, high).astype(np.float32) - low) * (255 / (high - low))
             values = (scaled + 0.5).astype(np.uint8)
         return values if len(values) == self.channels else np.repeat(values, self.channels, axis=0)
+
+
+def with_thumbnail(imagery: Imagery, thumbnail: Thumbnail | None) -> Imagery:
+    """The same imagery, whose readers in this process fill the thumbnail as they go. A mosaic's do not."""
+    return replace(imagery, thumbnail=thumbnail) if isinstance(imagery, ImageFile) else imagery
 
 
 def open_image(

@@ -21,10 +21,16 @@ class Thumbnail:
 
     def note(self, box: Box, pixels: Array, valid: Array | None) -> None:
         own, part = box.sampled(self.step)
-        np.copyto(
-            self.pixels[own.within(self.box)], pixels[part], where=True if valid is None else valid[part]
-        )
-        self._seen[own.within(self.box)] = True
+        self._paint(own, pixels[part], None if valid is None else valid[part], None)
+
+    def take_in(self, other: "Thumbnail") -> None:
+        self._paint(other.box, other.pixels, other._seen, other._seen)
+
+    def _paint(self, box: Box, pixels: Array, where: Array | None, seen: Array | None) -> None:
+        if shared := box.overlap(self.box):
+            here, there = shared.within(self.box), shared.within(box)
+            np.copyto(self.pixels[here], pixels[there], where=True if where is None else where[there])
+            self._seen[here] |= True if seen is None else seen[there]
 
     def has(self, box: Box) -> bool:
         return bool(self._seen[box.sampled(self.step)[0].within(self.box)].all())

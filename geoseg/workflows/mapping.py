@@ -236,7 +236,7 @@ def write_map(
         job.within,
         compares=job.before is not None,
     )
-    plan = replace(job.plan, windows_per_side=executor.engine.windows_per_side)
+    plan = job.plan.in_blocks(len(model.scheme.classes), executor.engine.windows_per_side)
     job = replace(job, plan=plan, finder=assembly.finder)
     tags = {"GEOSEG_MODEL": model.name} | ({"GEOSEG_ASSESSED_GSD": str(grid.gsd())} if grid.gsd() else {})
     windows = valid_pixels = 0

@@ -16,7 +16,7 @@ from geoseg.buildings.record import Record
 from geoseg.errors import BatchError, InputError, as_path
 from geoseg.inference.dask_cluster import Cluster, connected
 from geoseg.inference.local import Executor
-from geoseg.rasters.imagery import ImageFile
+from geoseg.rasters.imagery import with_thumbnail
 from geoseg.rasters.sources import (
     PathLike,
     RasterLike,
@@ -25,6 +25,7 @@ from geoseg.rasters.sources import (
     is_several,
     raster_sources,
 )
+from geoseg.rasters.thumbnail import Thumbnail, thumbnail_step
 from geoseg.reports.counting import recount
 from geoseg.reports.styles import LegendEntry, class_legend
 from geoseg.staging import FileId, discard_saved_work, file_ids, saved_work
@@ -181,8 +182,9 @@ def _predict_one(
     options: PredictOptions,
     show: Callable[[int, str], None],
 ) -> Prediction:
-    if isinstance(planned.job.imagery, ImageFile) and options.scheduler is None:
-        planned = replace(planned, job=replace(planned.job, imagery=planned.job.imagery.with_thumbnail()))
+    imagery = planned.job.imagery
+    thumbnail = Thumbnail(imagery.grid.box, thumbnail_step(imagery.grid.box), imagery.channels)
+    planned = replace(planned, job=replace(planned.job, imagery=with_thumbnail(imagery, thumbnail)))
     started, job, files = time.perf_counter(), planned.job, delivery.files
     with delivery.drafting() as drafts:
         journal = saved_work(drafts.record)

@@ -1,3 +1,5 @@
+from itertools import compress
+
 import numpy as np
 import pytest
 import shapely
@@ -13,7 +15,7 @@ from geoseg.arrays import Box
 from geoseg.buildings import findings
 from geoseg.buildings.detection.joining import PieceJoiner
 from geoseg.buildings.detection.outlines import tidy
-from geoseg.buildings.detection.pieces import SCORE_UNIT, find_pieces
+from geoseg.buildings.detection.pieces import SCORE_UNIT, find_pieces, reaches_border
 from geoseg.buildings.detection.splitting import Splitter
 from geoseg.rasters.grid import Grid
 from geoseg.vectors.placement import burn
@@ -27,8 +29,10 @@ def joined(mask, tile, splitter=None):
     joiner, buildings = PieceJoiner(scene, splitter), []
     for box in scene.tiles(*tile):
         pieces = find_pieces(mask[box.within(scene)], box, lambda rows, _: np.ones((1, len(rows))), splitter)
-        buildings += joiner.add(box, pieces)
-    return buildings
+        is_cut = [reaches_border(np.array([piece.outline.bounds]), box)[0] for piece in pieces]
+        buildings += [piece for piece, cut in zip(pieces, is_cut, strict=True) if not cut]
+        buildings += joiner.add(box, list(compress(pieces, is_cut)))
+    return sorted(buildings, key=lambda piece: (piece.outline.bounds, piece.outline.area))
 
 
 @given(MASKS, st.tuples(st.integers(1, 6), st.integers(1, 6)))

@@ -2,6 +2,8 @@ from functools import partial
 
 import numpy as np
 import pytest
+import rasterio
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -10,7 +12,20 @@ from geoseg.inference import local
 from geoseg.inference.runtimes import cpu as cpu_runtime
 from geoseg.inference.runtimes.cpu import CpuRuntime
 from geoseg.inference.stitching import Handover
-from tests.helpers import blobs, painted, read_band, read_buildings, utm, village, write_raster
+from geoseg.models.architectures.layers import normalise
+from geoseg.models.architectures.registry import load_network
+from geoseg.models.loading import load_model
+from tests.helpers import (
+    SAMPLE,
+    blobs,
+    painted,
+    read_band,
+    read_buildings,
+    same_results,
+    utm,
+    village,
+    write_raster,
+)
 
 
 @settings(max_examples=15)
@@ -33,6 +48,34 @@ def test_results_do_not_depend_on_the_block_size(context_model, shape, gsd, side
     assert np.array_equal(read_band(small.class_map), read_band(large.class_map))
     assert np.array_equal(read_band(small.class_map) == 255, pixels[0] == 0)
     assert read_buildings(small.buildings).to_wkb().equals(read_buildings(large.buildings).to_wkb())
+
+
+@settings(max_examples=6)
+@given(shape=st.tuples(st.integers(60, 200), st.integers(60, 200)), gsd=st.sampled_from([0.47, 0.2]))
+def test_scores_in_cells_give_the_same_results_for_any_block_size(shape, gsd):
+    write_raster("a.tif", town(shape), utm(gsd))
+    options = {"window": 64, "precision": "float32", "min_area": 0, "overwrite": True}
+    small = geoseg.predict("a.tif", "small", **options)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(cpu_runtime, "_WINDOWS_PER_SIDE", 2)
+        assert same_results(small, geoseg.predict("a.tif", "large", **options))
+
+
+def test_scores_in_cells_give_the_map_that_the_whole_network_does():
+    model, pixels = load_model("damage"), town((255, 255))
+    result = geoseg.predict(write_raster("a.tif", pixels, utm(0.47)), precision="float32", scores=True)
+    window = torch.from_numpy(np.pad(pixels, ((0, 0), (0, 1), (0, 1)), "symmetric"))
+    with torch.no_grad():
+        expected = load_network(model)(normalise(window[None] / 255, model))[0, :, :-1, :-1].softmax(0)
+    classes = read_band(result.class_map)
+    assert classes.any() and (classes != expected.argmax(0).numpy()).sum() < 5
+    with rasterio.open(result.scores) as scores:
+        assert np.allclose(scores.read(), expected, atol=2e-3)
+
+
+def town(shape):
+    with rasterio.open(SAMPLE / "town.tif") as dataset:
+        return dataset.read((1, 2, 3), window=((300, 300 + shape[0]), (300, 300 + shape[1])))
 
 
 @settings(max_examples=20)

@@ -15,6 +15,7 @@ from geoseg.models.architectures.layers import normalise
 from geoseg.models.architectures.registry import load_network
 from geoseg.models.loading import bundled_names, load_model
 from tests.helpers import SAMPLE, needs_int8
+from tests.training_data import in_pixels
 
 WATCHED = """
 import sys
@@ -47,7 +48,7 @@ def test_bundled_graphs_compute_what_their_weights_do(name):
     runtime.prepare((96, 160), 1)
     with torch.no_grad():
         expected = load_network(model)(normalise(torch.from_numpy(window[None]) / 255, model))[0]
-    assert np.allclose(next(runtime.run([window])), expected, atol=2e-3)
+    assert np.allclose(in_pixels(next(runtime.run([window])), model), expected, atol=2e-3)
 
 
 def test_all_five_stages_of_a_unet_decoder_are_fused():

@@ -38,8 +38,9 @@ def stop_after(windows, **options):
 
 def resume(**options):
     """The result, and how many blocks were taken from the saved ones."""
-    with mock.patch.object(journal, "_decoded", wraps=journal._decoded) as decode:
-        return geoseg.predict("a.tif", "out", overwrite=True, **options), decode.call_count
+    saved, read = [], journal._saved
+    with mock.patch.object(journal, "_saved", lambda *given: saved.extend(read(*given)) or saved):
+        return geoseg.predict("a.tif", "out", overwrite=True, **options), len(saved)
 
 
 @settings(max_examples=5)

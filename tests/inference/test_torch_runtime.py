@@ -35,10 +35,10 @@ class SmallGpu(torch.nn.Module):
         super().__init__()
         self.network, self.fits = network, fits
 
-    def forward(self, pixels):
+    def forward(self, pixels, **options):
         if len(pixels) > self.fits:
             raise torch.OutOfMemoryError("out of memory")
-        return self.network(pixels)
+        return self.network(pixels, **options)
 
 
 @pytest.mark.parametrize(("precision", "least"), [("float32", 0.9999), ("float16", 0.998)])
@@ -154,5 +154,5 @@ def test_two_heads_give_the_same_scores_in_both_runtimes():
     for runtime in CpuRuntime(model, "float32"), TorchRuntime(load_network(model), model, "cpu", "float32"):
         runtime.prepare((96, 64), 1, dates)
         scores += [each.copy() for each in runtime.run([np.concatenate(window[:dates])])]
-    assert scores[0].shape == (dates * len(model.scheme.classes), 96, 64)
+    assert scores[0].shape == (dates * len(model.scheme.classes), 48, 32)
     assert np.allclose(*scores, atol=2e-3)

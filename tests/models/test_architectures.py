@@ -20,6 +20,7 @@ from geoseg.models.loading import load_model
 from geoseg.models.model import Model
 from geoseg.models.saving import save_model
 from tests.helpers import XBD
+from tests.training_data import in_pixels
 
 
 def parameter_count(name, **options):
@@ -78,13 +79,17 @@ class TestContract:
         with torch.no_grad():
             expected = network.eval()(inputs)
             assert torch.equal(load_network(loaded)(inputs), expected)
-        assert np.abs(next(runtime.run([pixels])) - expected[0].numpy()).max() < 1e-3 * expected.std()
+
+        def errors(runtime):
+            return np.abs(in_pixels(next(runtime.run([pixels])), loaded) - expected[0].numpy())
+
+        assert errors(runtime).max() < 1e-3 * expected.std()
         assert b"site-packages" not in loaded.graph.read_bytes()
         ranges = measure_ranges(read_graph(loaded, shape), [inputs.contiguous().numpy()])
         save_file(ranges, tmp_path / "int8.safetensors")
         runtime = CpuRuntime(load_model(tmp_path))
         runtime.prepare(shape, 1)
-        assert np.abs(next(runtime.run([pixels])) - expected[0].numpy()).mean() < 0.25 * expected.std()
+        assert errors(runtime).mean() < 0.25 * expected.std()
 
 
 def test_sizes_are_the_published_ones():

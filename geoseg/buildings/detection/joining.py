@@ -6,7 +6,7 @@ import numpy as np
 import shapely
 
 from geoseg.arrays import Box
-from geoseg.buildings.detection.pieces import Piece, can_be_split, reaches_border, split_joined
+from geoseg.buildings.detection.pieces import Piece, can_be_split, split_joined
 from geoseg.buildings.detection.splitting import Splitter
 
 _SHARES_AN_EDGE = "****1****"
@@ -14,51 +14,29 @@ _BATCH = 200
 
 
 class PieceJoiner:
-    """Takes blocks in reading order and gives back whole buildings, holding only one row of blocks.
-
-    Buildings come out ordered by their lowest row, so their order is the same for any block size.
-    """
+    """Takes the cut pieces of blocks in reading order, and holds only those of one row of blocks."""
 
     def __init__(self, scene: Box, splitter: Splitter | None = None) -> None:
         self._scene, self._splitter = scene, splitter
-        self._whole: list[Piece] = []
         self._cut: list[Piece] = []
-        # No building that is still to be given back reaches above this row.
-        self.later_top = 0.0
 
     def add(self, block: Box, pieces: Sequence[Piece]) -> list[Piece]:
-        """Add a block's pieces. Returns the buildings that no later block can extend or precede."""
-        if pieces:
-            bounds = shapely.bounds([piece.outline for piece in pieces])
-            for piece, is_cut in zip(pieces, reaches_border(bounds, block), strict=True):
-                (self._cut if is_cut else self._whole).append(piece)
-        if block.right < self._scene.right or not (self._cut or self._whole):
+        """At the end of a row of blocks, returns the buildings that no later block can extend."""
+        self._cut += pieces
+        if block.right < self._scene.right or not self._cut:
             return []
         joined, finished, self._cut = _join(self._cut), list[Piece](), []
         for piece in joined:
             goes_on = piece.outline.bounds[3] == block.bottom < self._scene.bottom
             (self._cut if goes_on else finished).append(piece)
         # In batches, since a wide scene's row has millions of such pixels.
-        for start in range(0, len(finished), _BATCH):
-            self._whole += split_joined(finished[start : start + _BATCH], self._splitter)
-        # A part of a building that is still to be split may end above those that are finished.
-        limit = min(
-            (piece.outline.bounds[1] for piece in self._cut if piece.pixels is not None), default=np.inf
-        )
-        ordered, ends = _in_order(self._whole)
-        ready = int(np.searchsorted(ends, limit, "right"))
-        self._whole = ordered[ready:]
-        tops = shapely.bounds([piece.outline for piece in (*self._cut, *self._whole)]).reshape(-1, 4)[:, 1]
-        self.later_top = tops.min(initial=block.bottom)
-        return ordered[:ready]
+        batches = (finished[start : start + _BATCH] for start in range(0, len(finished), _BATCH))
+        return [part for batch in batches for part in split_joined(batch, self._splitter)]
 
-
-def _in_order(pieces: Sequence[Piece]) -> tuple[list[Piece], list[float]]:
-    """By the lowest row and where that starts, with those rows."""
-    points, owners = shapely.get_coordinates([piece.outline for piece in pieces], return_index=True)
-    last = np.lexsort((-points[:, 0], points[:, 1], owners))[np.diff(owners, append=-1) != 0]
-    order = np.lexsort(points[last].T)
-    return [pieces[index] for index in order.tolist()], points[last, 1][order].tolist()
+    def top(self, still_to_split: bool = False) -> float:
+        """The first row of the pieces that it holds, or only of those that are `still_to_split`."""
+        held = [piece for piece in self._cut if piece.pixels is not None or not still_to_split]
+        return float(min((piece.outline.bounds[1] for piece in held), default=np.inf))
 
 
 def _join(pieces: Sequence[Piece]) -> list[Piece]:

@@ -1,6 +1,7 @@
 """From pixel staircases to the outlines that are delivered: simple, squared, and apart from each other."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import shapely
@@ -17,64 +18,76 @@ _MIN_TOLERANCE_M = 0.25
 # In tolerances: the gap left between neighbours, and how far one may grow to make up for what they took.
 _GAP, _GROWTHS = 0.02, (0.0, 0.5, 1.5)
 _MITRE = 2
+_OUTWARDS = np.array([-1, -1, 1, 1])
 # In tolerances, further than any delivered outline lies from its pixels.
 _REACH = 50
 
 
-class Outlines(NamedTuple):
-    """`kept` says which of the traced buildings these are."""
-
-    shapes: Array
-    areas: Array
-    kept: Array
-
-
+@dataclass(frozen=True)
 class Outliner:
-    """Takes traced buildings in their order. Without a scale, areas count pixels and not square metres."""
+    """Draws each building by itself. Without a scale, areas count pixels and not square metres."""
 
-    def __init__(self, grid: Grid, min_area: float, square: bool) -> None:
-        self._grid, self._min_area, self._square = grid, min_area, square
-        self._pixel_m = grid.pixel_size_m()
-        self._tolerance = max(1.0, _MIN_TOLERANCE_M / max(self._pixel_m)) if self._pixel_m else 1.0
-        self._earlier = np.empty(0, object)
+    grid: Grid
+    min_area: float
+    square: bool
 
-    def draw(self, traced: Array, is_rubble: Array, later_top: float) -> Outlines:
-        """No building that is still to come reaches above the row `later_top`."""
-        pixel_areas = self._grid.pixel_areas_m2(centres_of(traced)) if self._pixel_m else np.ones(len(traced))
-        min_pixels = self._min_area / pixel_areas
-        traced = _canonical(traced)
-        shapes = tidy(traced, min_pixels, self._tolerance)
+    @cached_property
+    def _pixel_m(self) -> tuple[float, float] | None:
+        return self.grid.pixel_size_m()
+
+    @property
+    def tolerance(self) -> float:
+        return max(1.0, _MIN_TOLERANCE_M / max(self._pixel_m)) if self._pixel_m else 1.0
+
+    def pixel_areas(self, traced: Array) -> Array:
+        return self.grid.pixel_areas_m2(centres_of(traced)) if self._pixel_m else np.ones(len(traced))
+
+    def draw(self, traced: Array, is_rubble: Array, pixel_areas: Array) -> tuple[Array, Array]:
+        """The outlines that are large enough, and which of the traced ones they are."""
+        traced, min_pixels = _canonical(traced), self.min_area / pixel_areas
+        shapes = tidy(traced, min_pixels, self.tolerance)
         kept = np.flatnonzero(shapely.area(shapes) >= min_pixels)
-        shapes = shapes[kept]
-        if self._square and len(shapes):
-            shapes = self._squared(shapes, traced[kept], is_rubble[kept], min_pixels[kept])
-            shapes = self._apart(shapes, min_pixels[kept], later_top)
-        return Outlines(shapes, shapely.area(shapes) * pixel_areas[kept], kept)
+        if self.square and len(kept):
+            return self._squared(shapes[kept], traced[kept], is_rubble[kept], min_pixels[kept]), kept
+        return shapes[kept], kept
 
     def _squared(self, shapes: Array, traced: Array, is_rubble: Array, min_pixels: Array) -> Array:
         # Angles are right on the ground, where a pixel may not be square.
         stretch = np.array([1, self._pixel_m[1] / self._pixel_m[0] if self._pixel_m else 1])
         simple, exact = shapely.transform([shapes, traced], lambda points: points * stretch)
-        drawn = squared(simple, exact, is_rubble, self._tolerance)
+        drawn = squared(simple, exact, is_rubble, self.tolerance)
         is_changed = ~shapely.equals_exact(drawn, simple)
         drawn = shapely.transform(drawn, lambda points: points / stretch)
-        scene = outline(self._grid.box)
+        scene = outline(self.grid.box)
         is_beyond = is_changed & ~shapely.contains(scene, drawn)
         drawn[is_beyond] = [_largest_part(shape & scene) for shape in drawn[is_beyond]]
         return np.where(is_changed & (shapely.area(drawn) >= min_pixels), drawn, shapes)
 
-    def _apart(self, shapes: Array, min_pixels: Array, later_top: float) -> Array:
-        """Each gives way to those before it."""
+
+class Spacer:
+    """Takes squared outlines in their order. Each gives way to those before it."""
+
+    def __init__(self, tolerance: float) -> None:
+        self._tolerance = tolerance
+        self._earlier = np.empty(0, object)
+
+    def apart(self, shapes: Array, min_pixels: Array, later_top: float) -> Array:
+        """No building that is still to come reaches above the row `later_top`."""
         first, every = len(self._earlier), np.concatenate([self._earlier, shapes])
         # Both of two neighbours may grow, and a corner grows furthest.
         reach = 2 * _MITRE * max(_GROWTHS) * self._tolerance
-        own, others = shapely.STRtree(every).query(shapes, "dwithin", distance=reach)
+        surroundings = shapely.box(*(shapely.bounds(shapes) + _OUTWARDS * reach).T)
+        own, others = shapely.STRtree(every).query(surroundings)
         pairs = np.flatnonzero(others < first + own)
         pairs = pairs[np.lexsort((others[pairs], own[pairs]))]
         own, others = own[pairs], others[pairs]
+        overlapping = set(own[shapely.intersects(shapes[own], every[others])].tolist())
+        changed: set[int] = set()
         crowded, starts = np.unique(own, return_index=True)
         for index, near in zip(crowded.tolist(), np.split(others, starts[1:]), strict=False):
-            every[first + index] = self._clear_of(shapes[index], every[near], min_pixels[index])
+            if index in overlapping or not changed.isdisjoint(near.tolist()):
+                every[first + index] = self._clear_of(shapes[index], every[near], min_pixels[index])
+                changed.add(first + index)
         self._earlier = every[shapely.bounds(every)[:, 3] > later_top - _REACH * self._tolerance]
         return every[first:]
 

@@ -7,7 +7,7 @@ from geoseg.arrays import Array
 
 
 class Engine(NamedTuple):
-    """Where and in what numbers a network runs, and the side of the blocks that suit it."""
+    """Where and in what numbers a network runs, and the side of the smallest blocks that suit it."""
 
     device: str
     precision: str
@@ -24,7 +24,7 @@ class Runtime(Protocol):
         """Get ready for a scene. Returns how many threads should feed this runtime."""
 
     def run(self, windows: Sequence[Array]) -> Iterator[Array]:
-        """Scores (channels, rows, columns) for the cells of uint8 windows, each valid until the next is taken.
+        """Scores (channels, rows, columns) of uint8 windows' cells, each valid until the next is taken.
 
         With two dates, a window is the after image's bands and then the before image's. Its scores are
         those of the after image alone and then those of the pair.
