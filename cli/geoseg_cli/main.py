@@ -64,8 +64,15 @@ def main() -> None:
 
     Start with: geoseg predict scene.tif
     """
-    # Python's last search for garbage among all the imported modules would add a tenth of a second.
-    atexit.register(gc.freeze)
+    atexit.register(_hasten_exit)
     # A zone's name may have letters that the terminal's encoding lacks.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+
+
+def _hasten_exit() -> None:
+    """Python's last search for garbage among all the imported modules would add a tenth of a second."""
+    if "triton" in sys.modules:
+        gc.unfreeze()  # this part of torch prints pages of warnings about whatever is not collected
+    else:
+        gc.freeze()
