@@ -108,14 +108,14 @@ def echo_training(result: "geoseg.Training | None", as_json: bool) -> None:
         display.echo_json(result)
         return
     scale = f"{result.gsd:g} m per pixel" if result.gsd else "the images' own pixel size"
-    images = f"{result.training_images} images"
+    images = _count(result.training_images, "image")
     if result.target_images:
         images += f" and {result.target_images} unlabelled"
-    click.echo(f"Trained on {images} at {scale}: {result.steps} steps in {result.seconds:.0f} s")
+    click.echo(f"Trained on {images} at {scale}: {_count(result.steps, 'step')} in {result.seconds:.0f} s")
     ground = (
         "ground held out from training"
         if result.held_out
-        else f"{result.validation_images} validation images"
+        else _count(result.validation_images, "validation image")
     )
     click.echo(
         f"  IoU at step {result.kept_step}, on {ground}"
@@ -132,3 +132,7 @@ def echo_training(result: "geoseg.Training | None", as_json: bool) -> None:
             click.echo(f"  Training made the model forget {' and '.join(result.forgotten)}.")
         click.echo(f"  The {'trained' if result.kept_step else 'starting'} model is kept.")
     click.echo(f"  Wrote {click.format_filename(result.model)}, which predict takes as --model")
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
