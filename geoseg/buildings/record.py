@@ -23,7 +23,8 @@ LAYERS = (*BUILDING_LAYERS, "zones")
 # In place of an index into the scheme's grades.
 UNASSESSED, NO_BUILDING = -1, -2
 # Programs with no booleans leave text.
-IS_REVIEWED = "lower(coalesce(reviewed, 0)) IN ('1', '1.0', 'true', 't', 'yes', 'y')"
+TRUE_TEXTS = ("1", "1.0", "true", "t", "yes", "y")
+IS_REVIEWED = f"lower(coalesce(reviewed, 0)) IN {TRUE_TEXTS}"
 # With the prefix of extensions, so that programs do not offer it as a layer.
 _DESCRIPTION_TABLE = "gpkgext_geoseg_record"
 

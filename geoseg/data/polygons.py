@@ -14,12 +14,12 @@ import shapely
 from scipy import ndimage
 
 from geoseg.arrays import Array, Box
-from geoseg.buildings.record import shifted
+from geoseg.buildings.record import TRUE_TEXTS, shifted
 from geoseg.data.samples import Sample
 from geoseg.errors import InputError
 from geoseg.rasters.grid import Grid, box_around
 from geoseg.schemes import NODATA, NOT_ASSESSED, Scheme, class_key
-from geoseg.vectors.files import Layer, VectorFile, find_field, is_polygon
+from geoseg.vectors.files import Layer, VectorFile, find_field, is_polygon, mended
 from geoseg.vectors.placement import burn, polygons_on
 
 logger = logging.getLogger(__name__)
@@ -160,8 +160,7 @@ class PolygonFiles:
         values = frame[find_field(frame.columns, self._class_field or usual[0], path)]
         known = values.notna()
         if _is_record(frame) and values.name in ("damage", "model_damage"):
-            # Formats with no booleans hold them as numbers or text.
-            known &= frame["reviewed"].map(class_key).isin(["true", "1", "yes", "t", "y"])
+            known &= frame["reviewed"].map(class_key).isin(TRUE_TEXTS)
             if not known.any():
                 raise InputError(
                     f"{path}: no building is marked reviewed, and a model's own guesses are not labels"
@@ -234,7 +233,7 @@ def xbd_labels(path: Path, image: Grid, grid: Grid, scheme: Scheme) -> PolygonLa
         grades = [building["properties"]["subtype"] for building in buildings]
         if not is_polygon(polygons).all() or not (np.abs(shapely.bounds(polygons)) < 1e7).all():
             raise ValueError("each wkt must be a polygon in the image's pixels")
-        polygons = shapely.make_valid(polygons, method="structure", keep_collapsed=False)
+        polygons = mended(polygons)
     except (OSError, ValueError, LookupError, TypeError, RuntimeError, shapely.errors.ShapelyError) as error:
         raise InputError(f"{path}: is not an xBD label file: {error!r}") from error
     scale = grid.width / image.width, grid.height / image.height

@@ -17,7 +17,7 @@ from geoseg.data.samples import Sample
 from geoseg.errors import InputError
 from geoseg.evaluation.buildings import Outlines, traced
 from geoseg.rasters.grid import NOWHERE, Grid, box_around
-from geoseg.rasters.masks import ClassRaster, are_black_and_white, open_class_map, scheme_in
+from geoseg.rasters.masks import ClassRaster, are_black_and_white, looked_up, open_class_map, scheme_in
 from geoseg.rasters.sources import RasterSource
 from geoseg.schemes import NODATA, Scheme, class_key, load_scheme
 from geoseg.vectors.files import VECTOR_SUFFIXES, VectorFile, is_polygon, mended
@@ -65,7 +65,7 @@ class Side:
         return self.buildings is not None and self.buildings.are_points
 
     def channels(self, codes: Array) -> Array:
-        return np.asarray(np.frombuffer(self.merge, np.uint8)[self.pixels.channels(codes)])
+        return looked_up(self.pixels.channels(codes), self.merge)
 
     def outlines(self, grid: Grid, scheme: Scheme, min_area: float, flagged: Array) -> Outlines:
         """At least those that are damaged, or lie under the `flagged` polygons."""

@@ -15,7 +15,7 @@ from geoseg.evaluation.pairs import Pair
 from geoseg.reports.audit_tables import MISSED_SCALE, NOTHING, Scale
 from geoseg.reports.pages import svg_path, write_page
 from geoseg.schemes import Scheme
-from geoseg.vectors.placement import bounds_in
+from geoseg.vectors.placement import bounds_in, wrapped
 from geoseg.zones.zoning import Zoning
 
 _MAP_WIDTH, _MAP_HEIGHT = 680, 280
@@ -73,7 +73,7 @@ def _zone_map(zoning: Zoning, zones: list[str], pairs: Sequence[Pair]) -> _ZoneM
         longitude, latitude = shapely.get_coordinates(shapes[0])[0]
 
         def flatten(points: Array) -> Array:
-            east = (points[:, 0] - longitude + 180) % 360 - 180
+            east = wrapped(points[:, 0] - longitude)
             return np.column_stack([east * math.cos(math.radians(latitude)), points[:, 1]])
 
         shapes, checked = shapely.transform(shapes, flatten), shapely.transform(checked, flatten)

@@ -12,6 +12,7 @@ from geoseg.arrays import Array, Box
 from geoseg.rasters.grid import Grid
 from geoseg.rasters.sources import GDAL_ERRORS
 from geoseg.reports.pages import svg_line
+from geoseg.vectors.placement import wrapped
 
 WIDTH = 800
 # Height over width. The tallest leaves room for the totals on the same sheet of Letter paper.
@@ -112,7 +113,7 @@ class Frame:
                 line = shapely.linestrings(self._from_degrees(points))
                 meetings = shapely.get_coordinates(line & sides[axis])[:, axis].round(1).tolist()
                 at = next((at for at in meetings if 40 < at < self.size[axis] - 40), None)
-                turned = (value + 180) % 360 - 180
+                turned = wrapped(value)
                 label = f"{abs(turned):.{digits}f}°{positive if turned >= 0 else negative}"
                 lines.append(GridLine(svg_line(line & self.outline), label, axis == 0, at))
         return lines

@@ -12,6 +12,7 @@ from geoseg.arrays import Array
 from geoseg.buildings.record import NO_BUILDING, UNASSESSED, Buildings, Record
 from geoseg.review.estimates import MIN_SAMPLE, Estimates, Reviews, damaged_flags
 from geoseg.schemes import NOT_ASSESSED
+from geoseg.vectors.placement import wrapped
 from geoseg.zones.counts import ZoneCounts
 
 # By the width of the survey.
@@ -147,7 +148,7 @@ def worst_clusters(record: Record, buildings: Buildings, centres: Array, zones: 
             place = warp.transform(
                 grid.crs, "EPSG:4326", *grid.to_crs_coordinates(centres[hit].mean(axis=0)[None]).T
             )
-            longitude, latitude = ((np.ravel(place) + 180) % 360 - 180).round(5).tolist()
+            longitude, latitude = wrapped(np.ravel(place)).round(5).tolist()
         zone = Counter(zones[hit]).most_common(1)[0][0]
         column, row = middle.round(1).tolist()
         clusters.append(

@@ -87,6 +87,11 @@ def reprojected(shapes: Array, origin: Any, target: Any) -> Array:
     return np.asarray(shapely.transform(shapes, transformer.transform, interleaved=False))
 
 
+def wrapped(degrees: Any) -> Any:
+    """The same longitudes, from -180 up to 180."""
+    return (degrees + 180) % 360 - 180
+
+
 def _in_units(metres: float, crs: CRS) -> float:
     return metres * 360 / _EQUATOR_M if crs.is_geographic else metres / float(crs.units_factor[1])
 
