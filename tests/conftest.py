@@ -33,7 +33,7 @@ def windows_run(monkeypatch):
     seen, original = [], CpuRuntime.run
 
     def run(self, windows):
-        seen.extend(window for window in windows if window.any())  # not the blank one that warms it up
+        seen.extend(windows)
         return original(self, windows)
 
     monkeypatch.setattr(CpuRuntime, "run", run)

@@ -65,6 +65,8 @@ def main() -> None:
     Start with: geoseg predict scene.tif
     """
     atexit.register(_hasten_exit)
+    # By default, Python searches the imported modules for garbage again and again as they load.
+    gc.set_threshold(50_000)
     # A zone's name may have letters that the terminal's encoding lacks.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

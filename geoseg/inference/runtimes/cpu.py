@@ -44,8 +44,6 @@ class CpuRuntime:
                     del self._requests[old], self._streams[old]
                 self._requests[shape] = self._compile(window_shape, dates, streams)
                 self._streams[shape] = streams
-                # OpenVINO's bindings can deadlock if two threads are the first to make an array.
-                list(self.run([np.zeros(shape, np.uint8)]))
         # One more than the network uses, to read and trace meanwhile.
         return streams + 1
 
@@ -76,7 +74,10 @@ class CpuRuntime:
         requests: SimpleQueue[Any] = SimpleQueue()
         # A spare one, so that the network goes on while a thread copies scores out.
         for _ in range(streams + 1):
-            requests.put(compiled.create_infer_request())
+            request = compiled.create_infer_request()
+            # OpenVINO's bindings can deadlock if two threads are the first to make an array.
+            request.get_input_tensor(0).data.fill(0)
+            requests.put(request)
         return requests
 
 
