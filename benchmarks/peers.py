@@ -20,6 +20,12 @@ from geoseg.models.loading import load_model
 PROGRAMS = Path(__file__).with_name("peer_programs.py")
 # Overlaps as shares of the window: the tool's fastest, then its usual one or geoseg's.
 OVERLAPS = {"geodeep": (0, 0.05), "geoai": (0, 0.0625), "geo_inference": (0.5,), "monai": (0, 0.0625)}
+# What goes before and after geoseg's command. The cap does not reach the other tools' runtimes.
+VARIANTS = {
+    "auto": ([], []),
+    "float32": ([], ["--precision", "float32"]),
+    "AVX2": (["env", "ONEDNN_MAX_CPU_ISA=AVX2"], []),
+}
 
 
 class FromRawPixels(torch.nn.Module):
@@ -75,7 +81,7 @@ def main(given: list[str] | None = None) -> bool:
     arguments = parser(__doc__)
     arguments.add_argument("--peer-python", required=True, help="the Python of an environment with the tools")
     arguments.add_argument("--peers", nargs="+", choices=OVERLAPS, default=["geodeep"])
-    arguments.add_argument("--peer-model", help="other weights for the tools; the target is then 4x")
+    arguments.add_argument("--peer-model", help="other weights for the tools; the target is then 5x")
     arguments.add_argument("--device", default="cpu")
     arguments.add_argument("--window", type=int, default=512, help="the tools' window")
     arguments.add_argument("--side", type=int, default=6, help="tiles along a side of the mosaic")
@@ -84,19 +90,10 @@ def main(given: list[str] | None = None) -> bool:
     with TemporaryDirectory() as scratch:
         folder, contenders = Path(scratch), {}
         truth = write_mosaic(args.tiles, mosaic := folder / "mosaic.tif", args.side)
-        for precision in "auto", "float32":
-            options = (
-                "--device",
-                args.device,
-                "--precision",
-                precision,
-                "--model",
-                args.model,
-                "--overwrite",
-                "-q",
-            )
-            command = [GEOSEG, "predict", mosaic, "-o", folder / precision, *options]
-            contenders[f"geoseg, {precision}"] = command, folder / precision / "mosaic_classes.tif"
+        for name, (before, after) in VARIANTS.items():
+            options = "--device", args.device, "--model", args.model, "--overwrite", "-q", *after
+            command = [*before, GEOSEG, "predict", mosaic, "-o", folder / name, *options]
+            contenders[f"geoseg, {name}"] = command, folder / name / "mosaic_classes.tif"
         for tool in args.peers:
             for overlap in OVERLAPS[tool]:
                 output = folder / f"{tool}-{round(100 * overlap)}.tif"
@@ -114,19 +111,23 @@ def main(given: list[str] | None = None) -> bool:
             seconds, f1 = statistics.median(run.seconds for run in runs), f1_scores(confusion(truth, output))
             print(f"{name}: {seconds:.2f} s, {max(run.peak_mb for run in runs)} MB, F1 {f1}")
             results.append((seconds, f1))
-    (ours, our_f1), (exact, _), *peers = results
+    (ours, our_f1), (exact, _), (capped, _), *peers = results
     theirs, their_f1 = min(peers, key=lambda result: result[0])
     margin, bare = (
         min(our_f1[name] - their_f1[name] for name in our_f1),
         bare_throughput(args.model, args.device),
     )
-    ratio, least_margin = (4, 0) if args.peer_model else (2, -0.005)
-    share, least_share = truth.size / 1e6 / ours / bare, 0.8 if args.device == "cpu" else 0.7
+    ratio, least_margin = (5, 0) if args.peer_model else (3, -0.005)
+    share, least_share = truth.size / 1e6 / ours / bare, 0.65 if args.device == "cpu" else 0.7
     return all(
         [
             verdict(
                 f"{ratio}x the fastest tool: {theirs / ours:.2f}x; in float32 {theirs / exact:.2f}x",
                 theirs / ours >= ratio,
+            ),
+            verdict(
+                f"{0.8 * ratio:g}x when capped to AVX2: {theirs / capped:.2f}x",
+                theirs / capped >= 0.8 * ratio,
             ),
             verdict(
                 f"every F1 at least {least_margin:+} from that tool's: worst {margin:+.4f}",

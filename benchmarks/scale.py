@@ -14,7 +14,7 @@ from PIL import Image
 
 from benchmarks.common import GEOSEG, Run, parser, read, tile_pairs, timed, verdict, write, write_mosaic
 
-CRS, GIGAPIXEL_SIDE, LIMIT_MB = "EPSG:32616", 31_744, 1500
+CRS, GIGAPIXEL_SIDE, LIMIT_MB = "EPSG:32616", 31_744, 1150
 
 
 def placed(gsd: float) -> Affine:

@@ -34,12 +34,13 @@ def main() -> None:
         folder = Path(scratch)
         mosaic = folder / "mosaic.tif"
         truth = write_mosaic(args.tiles, mosaic)
-        for window, margin in product((544, 1024), (0, 16, 32)):
+        for window, margin in product((544, 800, 1056), (0, 16)):
             model = with_windows(args.model, folder / "model", window, margin)
             result = geoseg.predict(
                 mosaic, folder, model=model, device="cpu", precision="float32", overwrite=True
             )
-            seams = seam_ratio(read(result.class_map)[0], Axis.plan(len(truth), window, 2 * margin, False))
+            axis = Axis.plan(len(truth), window, 2 * margin, False, load_model(model).stride)
+            seams = seam_ratio(read(result.class_map)[0], axis)
             f1 = f1_scores(confusion(truth, result.class_map))
             print(f"window {window}, margin {margin}: {result.seconds:.1f} s, seams {seams:.2f}, F1 {f1}")
 
