@@ -21,12 +21,15 @@ _NOT_IN_VERSION_1: dict[str, Any] = {
     "pairs": 0.0,
     "onto_roofs": False,
     "grade_weight": 0.0,
+    "damage_odds": 1.0,
     "rehearsal": 0.0,
     "safeguard": False,
     "target_norm": True,
     # It was 3 over the number of classes, which erased the rare ones.
     "entropy_weight": Recipe.entropy_weight,
 }
+# Early checkpoints of version 2 lack these keys, so they are in a fingerprint only when they are set.
+_LATER_KEYS = ("damage_odds", "entropy_weight", "target_norm")
 
 
 class Kept(TypedDict):
@@ -66,12 +69,13 @@ class Checkpoint:
 
     def of_run(self, model: Model, corpus: Corpus, recipe: Recipe, processes: int) -> "Checkpoint":
         """Bound to whatever would change the run, but not to where the data lies."""
+        unset = [key for key in _LATER_KEYS if getattr(recipe, key) == getattr(Recipe, key)]
+        left_out = unset if self.began_in > 1 else _NOT_IN_VERSION_1
+        keys = [f"{key}={value!r}" for key, value in vars(recipe).items() if key not in left_out]
+        settings = f"Recipe({', '.join(keys)})"
         if self.began_in > 1:
             befores = [scene.sample.before.name for scene in corpus.scenes if scene.sample.before]
-            settings = repr((recipe, model.band_numbers, befores))
-        else:
-            keys = [f"{key}={value!r}" for key, value in vars(recipe).items() if key not in _NOT_IN_VERSION_1]
-            settings = f"Recipe({', '.join(keys)})"
+            settings = f"({settings}, {model.band_numbers}, {befores})"
         digest = hashlib.sha256(
             f"({model.architecture}, {model.scheme.names}, {model.gsd}, {settings}, {processes})".encode()
         )

@@ -22,6 +22,10 @@ def segmentation_loss(
 ) -> torch.Tensor:
     """Pixels whose label is no channel add nothing, to the loss or to its gradient."""
     classes = logits.shape[1]
+    if recipe.damage_odds != 1:
+        # The network learns to make up for this handicap, and keeps the lead when it is gone.
+        sides = logits.new_tensor([{True: 1, False: -1, None: 0}[entry.damaged] for entry in scheme.classes])
+        logits = logits - sides[:, None, None] * math.log(recipe.damage_odds) / 2
     known = (labels < classes).float()
     weights = known
     if recipe.gap_weight and scheme.background is not None:

@@ -68,6 +68,7 @@ class Recipe:
     dice: float = 1.0
     gap_weight: float = 3.0
     grade_weight: float = 0.0
+    damage_odds: float = 1.0
 
     group_by: str = "group"
     group_balance: float = 0.0
@@ -150,6 +151,7 @@ _RULES: dict[str, tuple[str, Callable[[Any], bool]]] = {
     **dict.fromkeys(
         ["pairs", "made_pairs", "haze", "cloud", "blur", "grain", "jpeg", "paste", "drawn_damage"], _CHANCE
     ),
+    "damage_odds": ("a number from 0.1 to 10", lambda value: _number(value) and 0.1 <= value <= 10),
     "warmup": _SHARE,
     "average": _SHARE,
     "anchor": _SHARE,

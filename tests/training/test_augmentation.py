@@ -172,3 +172,16 @@ def test_the_grade_loss_does_not_depend_on_the_background_score():
 
     assert added(logits) == pytest.approx(added(logits + torch.eye(5)[0, :, None, None] * 3), abs=1e-5)
     assert added(logits + 5 * torch.eye(5)[labels].movedim(-1, 1)) < added(logits) / 3
+
+
+def test_damage_odds_are_what_a_model_learns_from_even_labels():
+    labels = torch.tensor([[[1, 4]]])
+    scores = torch.zeros(1, 5, 1, 1, requires_grad=True)
+    optimiser, recipe = torch.optim.Adam([scores], 0.1), Recipe(damage_odds=3, dice=0)
+    for _ in range(200):
+        optimiser.zero_grad()
+        segmentation_loss(
+            scores.expand(1, 5, 1, 2), labels, labels < 0, labels[:, 0, 0], XBD, recipe
+        ).backward()
+        optimiser.step()
+    assert (scores[0, 4] - scores[0, 1]).exp().item() == pytest.approx(3, abs=0.05)
