@@ -11,6 +11,7 @@ import numpy as np
 import onnx
 import onnxscript.optimizer
 import torch
+from google.protobuf.message import DecodeError
 from onnx import helper, numpy_helper
 from safetensors.torch import save
 
@@ -39,7 +40,7 @@ def save_model(
 
 
 def _refilled_graph(network: torch.nn.Module, model: Model, like: Model) -> onnx.ModelProto | None:
-    """None if `like` is another network, or its export merged any weight into something else."""
+    """None if `like` is another network, or its graph is damaged or has merged any weight into others."""
     if (
         like.graph is None
         or like.architecture != model.architecture
@@ -48,7 +49,10 @@ def _refilled_graph(network: torch.nn.Module, model: Model, like: Model) -> onnx
         return None
     if model.fixed_window and like.window != model.window:
         return None
-    proto = onnx.load(like.graph, load_external_data=False)
+    try:
+        proto = onnx.load(like.graph, load_external_data=False)
+    except (OSError, DecodeError):
+        return None
     graph = proto.graph
     stored = {tensor.name.removesuffix(_HALF): tensor for tensor in graph.initializer}
     weights = {name: tensor for name, tensor in network.state_dict().items() if tensor.is_floating_point()}

@@ -1,6 +1,9 @@
 """The contract that every architecture meets."""
 
+from dataclasses import replace
+
 import numpy as np
+import onnx
 import pytest
 import torch
 from safetensors.numpy import save_file
@@ -90,6 +93,16 @@ class TestContract:
         runtime = CpuRuntime(load_model(tmp_path))
         runtime.prepare(shape, 1)
         assert errors(runtime).mean() < 0.25 * expected.std()
+
+
+def test_a_damaged_graph_is_exported_afresh(monkeypatch, tmp_path):
+    model = load_model("damage")
+    (tmp_path / "cut.onnx").write_bytes(model.graph.read_bytes()[:1000])
+    monkeypatch.setattr("geoseg.models.saving.export_graph", lambda *_: onnx.load(model.graph))
+    assert not save_model(
+        load_network(model), model, tmp_path, like=replace(model, graph=tmp_path / "cut.onnx")
+    )
+    assert load_model(tmp_path).graph.read_bytes() == model.graph.read_bytes()
 
 
 def test_sizes_are_the_published_ones():
