@@ -145,10 +145,7 @@ def tasks(damage: Path, land_cover: Path, base: Path) -> Iterator[Task]:
     (events,) = settings_for("b", tiles, "density", "event", ["santa-rosa-wildfire", "hurricane-florence"])
     source, target = few(events.source, 8, "event", "density"), few(events.target, 3, "event", "density")
     yield Task("across-events", source, target, recipe, METHODS | FAULTS | THRESHOLDS, REMEDIES)
-    for setting in (
-        *settings_for("c", tiles, "density", None, []),
-        *settings_for("a", tiles, "density", None, []),
-    ):
+    for setting in settings_for("c", tiles, "density", None, []):
         source, target = few(setting.source, 8, "event"), few(setting.target, 2, "event")
         yield Task(setting.name, source, target, recipe, METHODS | FAULTS, {})
 

@@ -26,7 +26,7 @@ from geoseg_cli import audit_display, display, training_options
 @click.option(
     "--target", multiple=True, metavar="DISTRICT", help="Task b: a district to map. May be repeated."
 )
-@training_options.recipe(defaults.TRANSFER_RECIPE, "transfer-fair, loveda, loveda-transfer, ")
+@training_options.recipe(defaults.TRANSFER_RECIPE, "loveda, loveda-transfer, ")
 @training_options.network
 @training_options.own_labels
 @training_options.before

@@ -26,6 +26,8 @@ LOG_FILE = "log.csv"
 # A class is forgotten when less than this share is left of the pixels that were sure to be of it.
 _REMEMBERED, _SURE = 0.75, 0.7
 _FEWEST_SURE_PIXELS, _COMPARED_PIXELS = 500, 2**22
+# It has collapsed when less than this share is left of its area, having covered that share of the target.
+_COLLAPSED, _COMMON = 0.5, 0.005
 _FEWEST_SAMPLED_PIXELS = 2**21
 
 Item = TypeVar("Item")
@@ -74,9 +76,10 @@ def forgotten_classes(
 
     Held-out labels cannot show this, since they share the bias of the rest. What the labels show to
     be wrong is not held against `trained`, and nor is as large a share of the unlabelled ground.
+    On a target the surest pixels are taught as labels and go last, so there a class's area counts too.
     """
     classes = len(model.scheme.classes)
-    sure, kept, labelled, confirmed = np.zeros((4, classes))
+    sure, kept, labelled, confirmed, earlier_area, later_area = np.zeros((6, classes))
     most = math.ceil(min(pixels, _COMPARED_PIXELS) / math.prod(model.window))
     for scene, patch in reported(windows(model, scenes), most, report):
         scores, earlier = (part.cpu().numpy() for part in logits_of(initial, model, patch).softmax(0).max(0))
@@ -91,8 +94,12 @@ def forgotten_classes(
         )
         for total, where in tallies:
             total += np.bincount(earlier[where & (scores > _SURE)], minlength=classes)
+        if not scene.sample.labels:
+            earlier_area += np.bincount(earlier[patch.mask != NODATA], minlength=classes)
+            later_area += np.bincount(later[patch.mask != NODATA], minlength=classes)
     expected = sure * (confirmed + _FEWEST_SURE_PIXELS) / (labelled + _FEWEST_SURE_PIXELS)
     lost = (sure >= _FEWEST_SURE_PIXELS) & (kept < _REMEMBERED * expected)
+    lost |= (earlier_area >= _COMMON * earlier_area.sum()) & (later_area < _COLLAPSED * earlier_area)
     return [name for name, is_lost in zip(model.scheme.names, lost, strict=True) if is_lost]
 
 

@@ -8,14 +8,15 @@ import torch
 from safetensors.torch import load_file
 
 import geoseg
-from geoseg.data.layouts import find_samples
+from geoseg.data.layouts import find_images, find_samples
 from geoseg.models.loading import load_model
 from geoseg.training import loop
 from geoseg.training.transfer_tasks import settings_for
+from geoseg.training.validation import forgotten_classes
 from geoseg_cli.train import train
 from geoseg_cli.transfer import transfer
 from tests.helpers import run
-from tests.training_data import TINY, head, skip_export, write_polygons, write_tiles
+from tests.training_data import TINY, corpus_of, head, skip_export, write_polygons, write_tiles
 
 SHORT = {"crop": 64, "batch_size": 4, "steps": 6, "rounds": 2, "validations": 1, "window": 128}
 FAIR = {
@@ -97,6 +98,27 @@ def test_the_starting_model_is_kept_when_a_class_collapses_on_the_target(no_expo
     }.items():
         result = geoseg.adapt("start", source, target, name, method="iast", settings=SHORT | changes)
         assert bool(result.forgotten) == torch.equal(head(name), head("start")) == (name == "harsh")
+
+
+class Unsure(torch.nn.Module):
+    """It just prefers the last class in the top `rows` of any window, and the first below."""
+
+    def __init__(self, rows):
+        super().__init__()
+        self.rows, self.lead = rows, torch.nn.Parameter(torch.tensor(0.1))
+
+    def forward(self, pixels):
+        logits = torch.zeros(1, 5, *pixels.shape[2:])
+        logits[:, 4, : self.rows] = logits[:, 0, self.rows :] = self.lead
+        return logits
+
+
+@pytest.mark.parametrize(("rows", "forgotten"), [(7, ["destroyed"]), (12, []), (30, [])])
+def test_a_class_that_was_never_sure_collapses_when_half_its_area_goes(model, rows, forgotten):
+    source = write_tiles()
+    target = corpus_of(source, target=find_images(write_tiles("new", 1))).target
+    found = forgotten_classes(Unsure(20), Unsure(rows), load_model(model), target, 2**20, lambda *_: None)
+    assert found == forgotten
 
 
 def test_a_model_of_other_classes_cannot_label_the_target(model):

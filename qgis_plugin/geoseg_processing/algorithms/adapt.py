@@ -12,8 +12,8 @@ class Adapt(Learning):
 
     The source is a data set with images and masks folders, or imagery with labels.
 
-    Adaptation can also do harm, so check the result with Audit a class map. If you can draw a few dozen
-    buildings, fine-tuning is surer.
+    The gain is small, and it can do harm, so check the result with Audit a class map. If a class collapses,
+    the starting model is kept. If you can draw a few dozen buildings, fine-tuning is surer.
     """
 
     title = "Adapt a model to new imagery"
