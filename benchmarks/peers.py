@@ -91,6 +91,8 @@ def main(given: list[str] | None = None) -> bool:
         folder, contenders = Path(scratch), {}
         truth = write_mosaic(args.tiles, mosaic := folder / "mosaic.tif", args.side)
         for name, (before, after) in VARIANTS.items():
+            if before and args.device != "cpu":
+                continue
             options = "--device", args.device, "--model", args.model, "--overwrite", "-q", *after
             command = [*before, GEOSEG, "predict", mosaic, "-o", folder / name, *options]
             contenders[f"geoseg, {name}"] = command, folder / name / "mosaic_classes.tif"
@@ -106,12 +108,13 @@ def main(given: list[str] | None = None) -> bool:
         # Taking turns spreads a noisy machine's slow spells over all of them.
         rounds = [[timed(*command) for command, _ in contenders.values()] for _ in range(args.repeats)]
         print(f"{truth.size / 1e6:.1f} Mpx, {args.model}, median of {args.repeats}")
-        results = []
+        results = {}
         for (name, (_, output)), runs in zip(contenders.items(), zip(*rounds, strict=True), strict=True):
             seconds, f1 = statistics.median(run.seconds for run in runs), f1_scores(confusion(truth, output))
             print(f"{name}: {seconds:.2f} s, {max(run.peak_mb for run in runs)} MB, F1 {f1}")
-            results.append((seconds, f1))
-    (ours, our_f1), (exact, _), (capped, _), *peers = results
+            results[name] = seconds, f1
+    (ours, our_f1), (exact, _) = results["geoseg, auto"], results["geoseg, float32"]
+    peers = [result for name, result in results.items() if not name.startswith("geoseg")]
     theirs, their_f1 = min(peers, key=lambda result: result[0])
     margin, bare = (
         min(our_f1[name] - their_f1[name] for name in our_f1),
@@ -119,25 +122,17 @@ def main(given: list[str] | None = None) -> bool:
     )
     ratio, least_margin = (5, 0) if args.peer_model else (3, -0.005)
     share, least_share = truth.size / 1e6 / ours / bare, 0.65 if args.device == "cpu" else 0.7
-    return all(
-        [
-            verdict(
-                f"{ratio}x the fastest tool: {theirs / ours:.2f}x; in float32 {theirs / exact:.2f}x",
-                theirs / ours >= ratio,
-            ),
-            verdict(
-                f"{0.8 * ratio:g}x when capped to AVX2: {theirs / capped:.2f}x",
-                theirs / capped >= 0.8 * ratio,
-            ),
-            verdict(
-                f"every F1 at least {least_margin:+} from that tool's: worst {margin:+.4f}",
-                margin >= least_margin,
-            ),
-            verdict(
-                f"{least_share:.0%} of the bare network's {bare:.1f} Mpx/s: {share:.0%}", share >= least_share
-            ),
-        ]
-    )
+    targets = {
+        f"{ratio}x the fastest tool: {theirs / ours:.2f}x; in float32 {theirs / exact:.2f}x": (
+            theirs / ours >= ratio
+        ),
+        f"every F1 at least {least_margin:+} from that tool's: worst {margin:+.4f}": margin >= least_margin,
+        f"{least_share:.0%} of the bare network's {bare:.1f} Mpx/s: {share:.0%}": share >= least_share,
+    }
+    if args.device == "cpu":
+        capped = theirs / results["geoseg, AVX2"][0]
+        targets[f"{0.8 * ratio:g}x when capped to AVX2: {capped:.2f}x"] = capped >= 0.8 * ratio
+    return all([verdict(*target) for target in targets.items()])
 
 
 if __name__ == "__main__":

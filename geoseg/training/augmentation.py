@@ -10,7 +10,6 @@ import torch
 from PIL import Image
 from torch.nn import functional
 
-from geoseg.arrays import Array
 from geoseg.schemes import NODATA, Scheme
 from geoseg.training.drawn_damage import undamaged_channel
 from geoseg.training.recipes import Recipe
@@ -127,43 +126,40 @@ def recolour(pixels: torch.Tensor, strength: float) -> torch.Tensor:
 
 
 def _change_some(pixels: torch.Tensor, chance: float, change: Callable[[torch.Tensor], torch.Tensor]) -> None:
-    for crop in pixels.split(1) if chance else ():
-        if torch.rand(()) < chance:
-            crop.copy_(change(crop))
+    if chance and (chosen := (torch.rand(len(pixels)) < chance).nonzero()[:, 0].tolist()):
+        pixels[chosen] = change(pixels[chosen])
 
 
-def _hazy(crop: torch.Tensor) -> torch.Tensor:
-    light = _uniform(crop, 0.45, 0.95, 1, 1, 1) * _uniform(crop, 0.92, 1.08, crop.shape[1], 1, 1)
-    return torch.lerp(crop, light, (0.5 + 0.5 * _smooth_noise(crop, 3)) * _uniform(crop, 0.1, 0.7, 1, 1, 1))
+def _hazy(crops: torch.Tensor) -> torch.Tensor:
+    light = _uniform(crops, 0.45, 0.95, 1, 1, 1) * _uniform(crops, 0.92, 1.08, crops.shape[1], 1, 1)
+    depth = (0.5 + 0.5 * _smooth_noise(crops, 3)) * _uniform(crops, 0.1, 0.7, 1, 1, 1)
+    return torch.lerp(crops, light, depth)
 
 
-def _blurred(crop: torch.Tensor) -> torch.Tensor:
-    offsets = torch.arange(-3, 4, device=crop.device)
-    weights = (-0.5 * (offsets / _uniform(crop, 0.5, 1.4)) ** 2).softmax(0)
-    padded = functional.pad(crop, (3, 3, 3, 3), "replicate")
+def _blurred(crops: torch.Tensor) -> torch.Tensor:
+    offsets = torch.arange(-3, 4, device=crops.device)
+    weights = (-0.5 * (offsets / _uniform(crops, 0.5, 1.4, 1)) ** 2).softmax(1)
+    padded = functional.pad(crops, (3, 3, 3, 3), "replicate")
     for axis in 2, 3:
-        lines = [padded.narrow(axis, start, crop.shape[axis]) for start in range(len(weights))]
-        padded = torch.tensordot(weights, torch.stack(lines), 1)
+        lines = [padded.narrow(axis, start, crops.shape[axis]) for start in range(len(offsets))]
+        padded = torch.einsum("nk,nkchw->nchw", weights, torch.stack(lines, 1))
     return padded
 
 
-def _grainy(crop: torch.Tensor) -> torch.Tensor:
-    noise = torch.randn_like(crop[:, :1]) + 0.5 * torch.randn_like(crop)
-    return crop + noise * _uniform(crop, 0, 0.03, 1, 1, 1)
+def _grainy(crops: torch.Tensor) -> torch.Tensor:
+    noise = torch.randn_like(crops[:, :1]) + 0.5 * torch.randn_like(crops)
+    return crops + noise * _uniform(crops, 0, 0.03, 1, 1, 1)
 
 
-def _compressed(crop: torch.Tensor) -> torch.Tensor:
-    bands = (crop[0].clamp(0, 1) * 255).round().byte().cpu().numpy()
-    quality = int(torch.randint(45, 95, ()))
-
-    def through_jpeg(picture: Array) -> Array:
-        Image.fromarray(picture).save(file := io.BytesIO(), "JPEG", quality=quality)
-        return np.array(Image.open(file))
-
-    # JPEG holds three bands or one.
-    if len(bands) == 3:
-        return torch.from_numpy(through_jpeg(bands.transpose(1, 2, 0)).transpose(2, 0, 1)[None]) / 255
-    return torch.from_numpy(np.stack([through_jpeg(band) for band in bands])[None]) / 255
+def _compressed(crops: torch.Tensor) -> torch.Tensor:
+    pictures = (crops.clamp(0, 1) * 255).round().byte().movedim(1, -1).contiguous().cpu().numpy()
+    for picture in pictures:
+        quality = int(torch.randint(45, 95, ()))
+        # JPEG holds three bands or one.
+        for part in [picture] if picture.shape[-1] == 3 else np.moveaxis(picture, -1, 0):
+            Image.fromarray(part).save(file := io.BytesIO(), "JPEG", quality=quality)
+            part[...] = Image.open(file)
+    return torch.from_numpy(pictures).to(crops.device).movedim(-1, 1) / 255
 
 
 def _paste_boxes(crops: Crops, recipe: Recipe) -> None:

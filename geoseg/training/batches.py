@@ -57,7 +57,7 @@ def batch_loader(
     workers = (
         0
         if (cached and not on_gpu) or len(steps) < _STEPS_THAT_REPAY_WORKERS
-        else min(4, torch.get_num_threads())
+        else min(8 if on_gpu else 4, torch.get_num_threads())
     )
     batches = _Batches(pools, recipe, rank)
     return DataLoader(batches, None, sampler=steps, num_workers=workers, pin_memory=on_gpu)

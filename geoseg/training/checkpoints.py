@@ -18,6 +18,8 @@ FORMAT_VERSION = 2
 # The recipe keys that version 1 lacked, with the values that train as it did.
 _NOT_IN_VERSION_1: dict[str, Any] = {
     **dict.fromkeys(["made_pairs", "haze", "cloud", "blur", "grain", "jpeg", "paste", "drawn_damage"], 0.0),
+    "teacher": None,
+    "reuse": 1,
     "pairs": 0.0,
     "onto_roofs": False,
     "grade_weight": 0.0,
@@ -29,7 +31,7 @@ _NOT_IN_VERSION_1: dict[str, Any] = {
     "entropy_weight": Recipe.entropy_weight,
 }
 # Early checkpoints of version 2 lack these keys, so they are in a fingerprint only when they are set.
-_LATER_KEYS = ("damage_odds", "entropy_weight", "target_norm")
+_LATER_KEYS = ("teacher", "reuse", "damage_odds", "entropy_weight", "target_norm")
 
 
 class Kept(TypedDict):

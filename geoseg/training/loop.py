@@ -16,13 +16,14 @@ from geoseg.arrays import Array
 from geoseg.errors import GeosegError
 from geoseg.evaluation.confusion import Confusion
 from geoseg.models.architectures.layers import normalise
+from geoseg.models.architectures.registry import load_network
 from geoseg.models.model import Model
 from geoseg.schemes import NODATA
 from geoseg.training.augmentation import Crops, random_crops, vary
 from geoseg.training.batches import Batch, Pool, batch_loader, training_pools
 from geoseg.training.checkpoints import Checkpoint, Kept, Standing
 from geoseg.training.corpus import Corpus
-from geoseg.training.losses import rehearsal_loss, segmentation_loss
+from geoseg.training.losses import rehearsal_loss, segmentation_loss, teacher_loss
 from geoseg.training.optimisers import Average, build_optimiser, keep_depthwise_in_float32, set_rates
 from geoseg.training.recipes import Recipe
 from geoseg.training.self_training import PseudoLabeller, TargetCrops
@@ -53,6 +54,7 @@ class TrainingRun:
     recipe: Recipe
     checkpoint: Checkpoint
     starts_trained: bool
+    teacher: Model | None = None
 
     @property
     def validated_pixels(self) -> float:
@@ -60,6 +62,18 @@ class TrainingRun:
         if self.checkpoint.began_in == 1:
             return math.inf
         return sample_size(self.recipe, min(self.recipe.validations, self.recipe.steps))
+
+
+class _Teacher:
+    """No torch module, so that its weights stay out of the checkpoint."""
+
+    def __init__(self, model: Model, device: torch.device) -> None:
+        self._model = model
+        self._network = load_network(model).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    @torch.no_grad()
+    def scores(self, crops: Crops) -> tuple[torch.Tensor, torch.Tensor | None]:
+        return _scores(self._network, normalise(crops.pixels, self._model), crops)
 
 
 class Objective(torch.nn.Module):
@@ -72,6 +86,7 @@ class Objective(torch.nn.Module):
         self.average = Average(network, run.recipe)
         self.averaged, self.initial = self.average.averaged, self.average.initial
         self.rehearsal = run.recipe.rehearsal if run.starts_trained else 0
+        self.teacher = _Teacher(run.teacher, next(network.parameters()).device) if run.teacher else None
         self.labeller = None
         if run.corpus.target:
             groups = 1 + max(scene.group for scene in run.corpus.target)
@@ -97,6 +112,11 @@ class Objective(torch.nn.Module):
             loss = loss + _PAIR_WEIGHT * segmentation_loss(
                 pair_logits, crops.pair_labels, crops.gaps[befores], crops.groups[befores], scheme, recipe
             )
+        if self.teacher:
+            taught, pair_taught = self.teacher.scores(crops)
+            loss = loss + teacher_loss(logits, taught, scheme)
+            if pair_logits is not None and pair_taught is not None:
+                loss = loss + _PAIR_WEIGHT * teacher_loss(pair_logits, pair_taught, scheme)
         if self.rehearsal:
             with torch.no_grad():
                 earlier, pair_earlier = _scores(self.initial, pixels, crops)
@@ -162,7 +182,7 @@ class Loop:
             if self._is_out_of_patience():
                 break
             self._start_step()
-            loss = objective(fabric.to_device(batch))
+            loss = objective(batch)
             optimiser.zero_grad()
             fabric.backward(loss)
             if recipe.clip:
@@ -170,13 +190,17 @@ class Loop:
             optimiser.step()
             self._end_step(loss.item())
 
-    def _batches(self) -> Any:
-        corpus, recipe = self.run.corpus, self.recipe
+    def _batches(self) -> Iterator[Batch]:
+        """One for each step that is left, on the device."""
+        corpus, recipe, fabric = self.run.corpus, self.recipe, self.fabric
         pools = training_pools(corpus.train, recipe)
         if corpus.target:
             pools.append(Pool(corpus.target, recipe.batch_size))
-        steps = range(self.standing.step, recipe.steps)
-        return batch_loader(pools, recipe, steps, self.fabric.global_rank, self.fabric.device.type == "cuda")
+        first, used = divmod(self.standing.step, recipe.reuse)
+        draws = range(first, math.ceil(recipe.steps / recipe.reuse))
+        drawn = batch_loader(pools, recipe, draws, fabric.global_rank, fabric.device.type == "cuda")
+        reused = (batch for batch in map(fabric.to_device, drawn) for _ in range(recipe.reuse))
+        return islice(reused, used, recipe.steps - first * recipe.reuse)
 
     def _is_out_of_patience(self) -> bool:
         best = self.standing.best

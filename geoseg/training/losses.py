@@ -1,4 +1,4 @@
-"""Cross-entropy and Dice over the labelled pixels."""
+"""Cross-entropy and Dice over the labelled pixels, and the distance from another model's answers."""
 
 import math
 
@@ -10,6 +10,8 @@ from geoseg.training.recipes import Recipe
 
 # Keeps Dice calm for a class with few pixels in the batch.
 _DICE_SMOOTHING = 50
+# Against the labels' loss, which is far larger.
+_TAUGHT_CLASSES, _TAUGHT_GRADES, _GRADE_TEMPERATURE = 12, 6, 2
 
 
 def segmentation_loss(
@@ -64,12 +66,32 @@ def rehearsal_loss(
     logits: torch.Tensor, earlier: torch.Tensor, labels: torch.Tensor, scheme: Scheme
 ) -> torch.Tensor:
     """How far unlabelled ground strays from the starting model's answers (Li and Hoiem 2017)."""
-    # Neighbouring pixels say the same.
-    later, earlier = (each[..., ::2, ::2].contiguous().float().log_softmax(1) for each in (logits, earlier))
+    later, earlier = _sampled(logits), _sampled(earlier)
     weights = (labels[..., ::2, ::2] >= logits.shape[1]).float()
     if scheme.background is not None:
         weights = weights * (1.1 - earlier[:, scheme.background].exp())
-    strayed = functional.kl_div(later, earlier, reduction="none", log_target=True).sum(1)
+    return _divergence(later, earlier, weights)
+
+
+def teacher_loss(logits: torch.Tensor, taught: torch.Tensor, scheme: Scheme) -> torch.Tensor:
+    """How far the scores are from a teacher's (Hinton et al. 2015), labelled or not."""
+    own, taught = _sampled(logits), _sampled(taught)
+    loss = _TAUGHT_CLASSES * _divergence(own, taught, torch.ones_like(own[:, 0]))
+    if len(grades := scheme.grade_channels) < 2:
+        return loss
+    # A given footprint is graded even where the network hardly sees a building.
+    built = (taught[:, grades].logsumexp(1) / 2).exp()
+    own, taught = ((each[:, grades] / _GRADE_TEMPERATURE).log_softmax(1) for each in (own, taught))
+    return loss + _TAUGHT_GRADES * _divergence(own, taught, built)
+
+
+def _sampled(logits: torch.Tensor) -> torch.Tensor:
+    """The log-probabilities of every other pixel, since neighbours say the same."""
+    return logits[..., ::2, ::2].contiguous().float().log_softmax(1)
+
+
+def _divergence(found: torch.Tensor, wanted: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
+    strayed = functional.kl_div(found, wanted, reduction="none", log_target=True).sum(1)
     return (strayed * weights).sum() / weights.sum().clamp(min=1)
 
 

@@ -23,6 +23,7 @@ class Recipe:
     encoder: str | None = None
     arch_options: Mapping[str, Any] = field(default_factory=dict)
     init: str | None = None
+    teacher: str | None = None
     pretrained: bool = True
 
     classes: str | None = None
@@ -34,6 +35,7 @@ class Recipe:
     steps: int = 5000
     batch_size: int = 8
     crop: int = 320
+    reuse: int = 1
     rare_boost: float = 0.75
     pairs: float = 0.5
     made_pairs: float = 0.0

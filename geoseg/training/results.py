@@ -67,7 +67,8 @@ def write_results(
     write_log(folder, history, corpus.scheme)
     _draw_curves(folder, history, corpus.scheme)
     # Models get shared, so only the last part of a path is kept.
-    paths = {key: Path(path).name for key in ("init", "classes", "merge") if (path := getattr(recipe, key))}
+    keys = "init", "teacher", "classes", "merge"
+    paths = {key: Path(path).name for key in keys if (path := getattr(recipe, key))}
     settings = {
         "recipe": asdict(recipe) | paths,
         "kept_step": kept["step"],
@@ -77,7 +78,7 @@ def write_results(
 
 
 def _card(run: TrainingRun, kept: Validation, data: Path, initial: Model | None) -> Card:
-    """A model keeps the limits, the credits and the licence of the one that it started from."""
+    """A model keeps the limits, the credits and the licence of those that it learned from."""
     corpus, counts, parent = run.corpus, confusion_of(kept), initial.card if initial else Card()
     ious = {f"IoU {name}": iou for name, iou in zip(corpus.scheme.names, counts.class_ious(), strict=True)}
     validated = (
@@ -90,6 +91,9 @@ def _card(run: TrainingRun, kept: Validation, data: Path, initial: Model | None)
         )
     if parent.training_data:
         training_data += f" The model that it started from was trained on: {parent.training_data}"
+    teacher = run.teacher.card if run.teacher else Card()
+    if teacher.training_data:
+        training_data += f" Its teacher was trained on: {teacher.training_data}"
     limits = parent.limits or ""
     return Card(
         description=f"Trained for {kept['step']} steps"
@@ -99,7 +103,7 @@ def _card(run: TrainingRun, kept: Validation, data: Path, initial: Model | None)
             name: round(iou, 4) for name, iou in {"mIoU": counts.miou(), **ious}.items() if iou is not None
         },
         limits=limits if _OWN_LIMIT in limits else f"{_OWN_LIMIT} {limits}".strip(),
-        licence=parent.licence,
+        licence="; ".join(dict.fromkeys(filter(None, (parent.licence, teacher.licence)))) or None,
     )
 
 

@@ -43,6 +43,27 @@ def initial_model(recipe: Recipe) -> Model | None:
     return found
 
 
+def teacher_model(recipe: Recipe) -> Model | None:
+    if recipe.teacher is None:
+        return None
+    found = find_model(recipe.teacher)
+    if not isinstance(found, Model) or found.weights is None:
+        raise InputError(f"teacher {recipe.teacher}: give a bundled model's name or a geoseg model folder")
+    return found
+
+
+def check_teacher(teacher: Model, model: Model, pairs: bool) -> None:
+    alike = {
+        "classes": teacher.scheme.names == model.scheme.names,
+        "bands": (teacher.bands, teacher.band_numbers) == (model.bands, model.band_numbers),
+        "resolution": teacher.gsd == model.gsd,
+    }
+    if others := [name for name, is_alike in alike.items() if not is_alike]:
+        raise InputError(f"teacher {teacher.name}: must have this run's {' and '.join(others)}")
+    if pairs and not teacher.takes_before:
+        raise InputError(f"teacher {teacher.name}: has no head for pairs. Add --set pairs=0.")
+
+
 def architecture_for(recipe: Recipe, initial: Model | None) -> Architecture:
     """The recipe's choice, completed from the initial model."""
     inherited = initial.architecture if initial else None

@@ -24,9 +24,11 @@ from geoseg.training.start import (
     can_learn_pairs,
     check_batch_size,
     check_labels,
+    check_teacher,
     initial_model,
     planned_model,
     starting_network,
+    teacher_model,
 )
 from geoseg.training.validation import (
     LOG_FILE,
@@ -75,14 +77,15 @@ def run_training(
     show: Show,
 ) -> Training | None:
     """Across several nodes, only the first writes the model, and the others return None."""
-    initial = initial_model(recipe)
+    initial, teacher = initial_model(recipe), teacher_model(recipe)
     architecture = architecture_for(recipe, initial)
     check_batch_size(architecture, recipe)
     folder = output.resolve()
     if folder.is_file():
         raise InputError(f"-o {output}: is a file, and a model is a folder")
     outputs = [folder / name for name in FILES]
-    check_outputs(outputs, file_ids([initial.weights] if initial and initial.weights else []), overwrite)
+    read = [each.weights for each in (initial, teacher) if each and each.weights]
+    check_outputs(outputs, file_ids(read), overwrite)
     node = int(os.environ.get("NODE_RANK", 0)) if hardware.nodes > 1 else 0
     with (
         explaining_lack_of_memory(),
@@ -99,8 +102,10 @@ def run_training(
             model, recipe, initial, checkpoint.path.exists(), corpus.has_pairs
         )
         check_labels(corpus, data, recipe, starts_trained)
+        if teacher:
+            check_teacher(teacher, model, corpus.has_pairs)
         checkpoint = checkpoint.of_run(model, corpus, recipe, hardware.devices * hardware.nodes)
-        run = TrainingRun(model, corpus, recipe, checkpoint, starts_trained)
+        run = TrainingRun(model, corpus, recipe, checkpoint, starts_trained, teacher)
         # Refused here, a checkpoint of another run gives its own message in place of a failed process's.
         checkpoint.load()
         fit(network, run, hardware, lambda message: show(*message, recipe.steps))

@@ -14,8 +14,8 @@ def encoder_name(name: str) -> str:
     return f"tu-{name}" if timm.is_model(name) else name
 
 
-def build_encoder(name: str, in_channels: int, depth: int) -> Any:
-    encoder = get_encoder(name, in_channels=in_channels, depth=depth, weights=None)
+def build_encoder(name: str, in_channels: int, depth: int, **options: float) -> Any:
+    encoder = get_encoder(name, in_channels=in_channels, depth=depth, weights=None, **options)
     if depth < 5 and hasattr(encoder, "layer4"):
         del encoder.layer4  # smp's own ResNets keep stages that they never run
     return encoder

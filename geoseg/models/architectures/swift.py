@@ -16,6 +16,7 @@ class Swift(nn.Module):
 
     A head predicts each cell's 2x2 sub-pixels, which keeps the gaps between houses open. With `pairs`,
     a second, smaller decoder compares what the same trunk makes of an after and a before image.
+    In training, a timm encoder skips up to the share `drop_path` of its blocks.
     """
 
     def __init__(
@@ -24,9 +25,11 @@ class Swift(nn.Module):
         in_channels: int = 3,
         classes: int = 5,
         pairs: bool = False,
+        drop_path: float = 0,
     ) -> None:
         super().__init__()
-        self.encoder = build_encoder(encoder_name, in_channels, depth=5)
+        options = {"drop_path_rate": drop_path} if drop_path else {}
+        self.encoder = build_encoder(encoder_name, in_channels, depth=5, **options)
         deepest, *skips = self.encoder.out_channels[:1:-1]
         self.centre = conv_bn_relu(deepest, _WIDTHS[0], kernel=1)
         self.stages = nn.ModuleList(
