@@ -5,7 +5,6 @@ from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import fiona
 import numpy as np
 import rasterio
 from affine import Affine
@@ -44,8 +43,8 @@ GRIDS = {
 
 
 def count_and_area(result: geoseg.Prediction) -> tuple[int, float]:
-    with fiona.open(result.buildings) as layer:
-        return len(layer), sum(feature.properties["area_m2"] for feature in layer)
+    areas = result.read_buildings().area_m2
+    return len(areas), areas.sum()
 
 
 def main() -> None:

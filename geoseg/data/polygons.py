@@ -8,8 +8,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-import fiona
 import numpy as np
+import pyogrio
 import shapely
 from scipy import ndimage
 
@@ -189,7 +189,7 @@ def _features_of(file: VectorFile) -> Any:
     if not _are_points(shapes := frame.geometry.to_numpy()):
         frame = frame[is_polygon(shapes)]  # such points only place the polygons' names
     is_package = _is_record(frame) and Path(file).suffix.lower() == ".gpkg"
-    if not is_package or file.layer == "unmatched" or "unmatched" not in fiona.listlayers(Path(file)):
+    if not is_package or file.layer == "unmatched" or "unmatched" not in pyogrio.list_layers(Path(file))[:, 0]:
         return frame
     unmatched = Layer.of(replace(file, layer="unmatched")).read()
     return pandas.concat([frame, unmatched.to_crs(frame.crs) if frame.crs else unmatched], ignore_index=True)

@@ -41,7 +41,7 @@ _SIDES = "xmin", "ymin", "xmax", "ymax"
 _TEXT_SUFFIXES = ".csv", ".tsv", ".gz", ".jsonl", ".ndjson"
 _LONGITUDES, _LATITUDES = ("longitude", "lon", "lng", "long"), ("latitude", "lat")
 _CURVED_WKB_TYPES = range(8, 13)
-# The kinds of value that a GeoPackage holds, by Fiona's names.
+# The kinds of value that a GeoPackage holds, by their keys in `SQL_TYPES`.
 _FIELD_TYPES = {
     pa.bool_(): "bool",
     pa.int64(): "int",
@@ -64,7 +64,7 @@ class Features:
 
     @property
     def field_types(self) -> dict[str, str]:
-        """Of `plain` features, by Fiona's names."""
+        """Of `plain` features."""
         return {name: _FIELD_TYPES[column.type] for name, column in self.fields.items()}
 
     def take(self, indexes: Array) -> "Features":

@@ -6,14 +6,14 @@ from datetime import date, datetime
 from pathlib import Path
 from typing import Any
 
-import fiona
-from fiona._err import CPLE_BaseError
-from fiona.errors import FionaError
+import numpy as np
+import pyogrio.raw
+from pyogrio.errors import DataLayerError, DataSourceError
 from rasterio.crs import CRS
 
 from geoseg.arrays import Array
 from geoseg.errors import OutputError
-from geoseg.vectors.geopackage import open_geopackage
+from geoseg.vectors.geopackage import SQL_TYPES, open_geopackage
 
 # Fields by name, each with a value for every shape. Those of one field are all of one type, or None.
 Columns = Mapping[str, Sequence[Any]]
@@ -23,13 +23,11 @@ Columns = Mapping[str, Sequence[Any]]
 def write_polygons(
     path: Path, layer: str, crs: CRS | None, fields: Mapping[str, str], kind: str = "Polygon"
 ) -> Iterator[Callable[[Array, Columns], None]]:
-    """Yield a function that appends shapes to a new layer. `fields` maps names to Fiona types."""
-
-    schema = {"geometry": kind, "properties": dict(fields)}
+    """Yield a function that appends shapes to a new layer. `fields` maps names to keys of `SQL_TYPES`."""
     wkt = crs.to_wkt() if crs else None
     try:
-        fiona.open(path, "w", driver="GPKG", layer=layer, schema=schema, crs_wkt=wkt).close()
-    except (FionaError, CPLE_BaseError) as error:
+        pyogrio.raw.write(path, np.empty(0, object), [], [], layer=layer, driver="GPKG", geometry_type=kind, crs=wkt)
+    except (DataLayerError, DataSourceError) as error:
         raise OutputError(f"cannot write {path.name}: {error}") from error
 
     def write(shapes: Array, columns: Columns) -> None:
@@ -39,8 +37,8 @@ def write_polygons(
         }
         package.insert(layer, shapes, stored)
 
-    # Fiona takes four times as long over the rows.
     with open_geopackage(path, editing=True) as package:
+        package.add_fields(layer, {name: SQL_TYPES[sort] for name, sort in fields.items()})
         yield write
 
 

@@ -13,7 +13,7 @@ from geoseg.inference.runtimes.devices import gpu_present, open_runtime
 from geoseg.models.loading import load_model
 from geoseg.version import __version__
 
-_PACKAGES = ("torch", "openvino", "rasterio", "geopandas", "fiona", "shapely", "torchgeo", "lightning")
+_PACKAGES = ("torch", "openvino", "rasterio", "geopandas", "pyogrio", "shapely", "torchgeo", "lightning")
 
 
 @dataclass(frozen=True)
