@@ -26,27 +26,27 @@ class Box(NamedTuple):
         """The form that rasterio takes as a window."""
         return (self.top, self.bottom), (self.left, self.right)
 
-    def overlap(self, other: "Box") -> "Box | None":
+    def overlap(self, other: Box) -> Box | None:
         top, left = max(self.top, other.top), max(self.left, other.left)
         bottom, right = min(self.bottom, other.bottom), min(self.right, other.right)
         return Box(top, left, bottom, right) if top < bottom and left < right else None
 
-    def grown(self, margin: int) -> "Box":
+    def grown(self, margin: int) -> Box:
         return Box(self.top - margin, self.left - margin, self.bottom + margin, self.right + margin)
 
-    def sampled(self, step: int) -> tuple["Box", Any]:
+    def sampled(self, step: int) -> tuple[Box, Any]:
         """Of every `step`th pixel of a scene: those in this box, and the index that cuts them from it."""
         rows, columns = (slice(-start % step, None, step) for start in (self.top, self.left))
         return Box(*(-(-edge // step) for edge in self)), (..., rows, columns)
 
-    def within(self, outer: "Box", step: int = 1) -> Any:
+    def within(self, outer: Box, step: int = 1) -> Any:
         """The index that cuts this box from the last two axes of every `step`th pixel of `outer`."""
         if step > 1:
             return self.sampled(step)[0].within(outer.sampled(step)[0])
         rows = slice(self.top - outer.top, self.bottom - outer.top)
         return ..., rows, slice(self.left - outer.left, self.right - outer.left)
 
-    def tiles(self, height: int, width: int) -> Iterator["Box"]:
+    def tiles(self, height: int, width: int) -> Iterator[Box]:
         """Cut into tiles, row by row."""
         for top in range(self.top, self.bottom, height):
             for left in range(self.left, self.right, width):

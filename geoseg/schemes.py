@@ -108,7 +108,7 @@ class Scheme:
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
 
-    def channels_in(self, merged: "Scheme") -> list[int]:
+    def channels_in(self, merged: Scheme) -> list[int]:
         """For each class, its position in a scheme that has or includes its name."""
         homes = {
             class_key(name): n
@@ -122,12 +122,12 @@ class Scheme:
             )
         return [homes[class_key(name)] for name in self.names]
 
-    def merge_table(self, merged: "Scheme") -> bytes:
+    def merge_table(self, merged: Scheme) -> bytes:
         """`channels_in` for every byte, with NODATA for those that are no channel."""
         return bytes(self.channels_in(merged)).ljust(NODATA + 1, bytes([NODATA]))
 
     @classmethod
-    def from_dict(cls, fields: Mapping[str, Any], source: str) -> "Scheme":
+    def from_dict(cls, fields: Mapping[str, Any], source: str) -> Scheme:
         """Build a scheme from stored fields. `source` names their origin in errors."""
         try:
             entries = fields.get("classes")

@@ -8,9 +8,7 @@ from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextvars import ContextVar
 from functools import cache
-from typing import Any, TypeVar
-
-Result = TypeVar("Result")
+from typing import Any
 
 # For reading and counting, where each thread holds a strip or a block in memory.
 FEW_THREADS = min(4, os.cpu_count() or 1)
@@ -19,9 +17,9 @@ _WAITING_THREADS = 16
 _unwanted: ContextVar[threading.Event | None] = ContextVar("unwanted", default=None)
 
 
-def in_order(
+def in_order[Result](
     tasks: Iterable[Callable[[], Result]], threads: int, ahead: int = 1
-) -> Generator[Result, None, None]:
+) -> Generator[Result]:
     """Each task's result. They start in order, and up to `ahead` per thread wait their turn."""
     pending: deque[Future[Result]] = deque()
     unwanted = threading.Event()
@@ -40,7 +38,7 @@ def in_order(
             unwanted.set()
 
 
-def abandonable(task: Callable[[], Result]) -> Result:
+def abandonable[Result](task: Callable[[], Result]) -> Result:
     """Run a task that may hang outside Python. Ctrl-C, or the end of `in_order`, leaves it behind."""
     unwanted, running = _unwanted.get(), _daemons().apply_async(task)
     while not running.ready():

@@ -4,9 +4,9 @@ Arguments are passed to pytest.
 """
 
 import os
+import shutil
 import subprocess
 import sys
-import venv
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -25,7 +25,9 @@ STEPS = [
 
 if __name__ == "__main__":
     if not PYTHON.exists():
-        venv.create(ENVIRONMENT, with_pip=True, symlinks=os.name != "nt")
+        version = (ROOT / ".python-version").read_text().strip()
+        python = shutil.which(f"python{version}") or sys.executable
+        subprocess.check_call([python, "-m", "venv", ENVIRONMENT], cwd=ROOT)
     for step in STEPS:
         print("==", *step, flush=True)
         if status := subprocess.call([PYTHON, "-m", *step], cwd=ROOT, env=os.environ | VARIABLES):

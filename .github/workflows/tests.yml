@@ -18,10 +18,6 @@ jobs:
       fail-fast: false
       matrix:
         os: [ubuntu-latest, macos-latest, windows-latest]
-        python: ["3.13"]
-        include:
-          - os: ubuntu-latest
-            python: "3.11"
     runs-on: ${{ matrix.os }}
     timeout-minutes: 60
     env:
@@ -31,5 +27,5 @@ jobs:
       - uses: actions/checkout@v5
       - uses: actions/setup-python@v6
         with:
-          python-version: ${{ matrix.python }}
+          python-version-file: .python-version
       - run: python scripts/check.py

@@ -10,7 +10,7 @@ import geoseg
 _ZONES_SHOWN = 10
 
 
-def echo_evaluation(result: "geoseg.Evaluation") -> None:
+def echo_evaluation(result: geoseg.Evaluation) -> None:
     for audit in result, *result.others:
         click.echo(f"{audit.prediction}: {audit.finding}\n")
         _echo_regions(audit)
@@ -25,7 +25,7 @@ def echo_evaluation(result: "geoseg.Evaluation") -> None:
         click.echo(f"Wrote {click.format_filename(path)}")
 
 
-def echo_fairness_table(result: "geoseg.Evaluation") -> None:
+def echo_fairness_table(result: geoseg.Evaluation) -> None:
     """The figures that Zhang et al. 2022 report for each method and group."""
     rows = [["method", "group", "mIoU", "std", "worst", "bottom 30%", "top 30%"]]
     for audit in result, *result.others:
@@ -36,7 +36,7 @@ def echo_fairness_table(result: "geoseg.Evaluation") -> None:
     click.echo()
 
 
-def _echo_regions(audit: "geoseg.Audit") -> None:
+def _echo_regions(audit: geoseg.Audit) -> None:
     """Groups and zones are scored on different classes, so they never share a column."""
     counts = ["damaged", "missed", "flagged wrongly"] if audit.overall.buildings else []
     rows = [["", *counts, "score on shared classes" if audit.fairness else "score"]]
@@ -65,18 +65,18 @@ def _echo_regions(audit: "geoseg.Audit") -> None:
         click.echo(f"The group '{inner}' lies mostly within '{outer}', so the two are not compared.")
 
 
-def _counts(scores: "geoseg.Scores") -> list[str]:
+def _counts(scores: geoseg.Scores) -> list[str]:
     if (errors := scores.buildings) is None:
         return []
     share = "" if errors.missed_share is None else f" ({errors.missed_share:.0%})"
     return [f"{errors.damaged:,}", f"{errors.missed:,}{share}", f"{errors.flagged_wrongly:,}"]
 
 
-def _score(score: float | None, scores: "geoseg.Scores") -> str:
+def _score(score: float | None, scores: geoseg.Scores) -> str:
     return f"{_figure(score)} *" if score is not None and scores.too_little_data else _figure(score)
 
 
-def _echo_changes(result: "geoseg.Evaluation") -> None:
+def _echo_changes(result: geoseg.Evaluation) -> None:
     groups = list(result.groups) if result.fairness else []
     header = [f"change from {result.prediction}", "mIoU (95%)"]
     rows = [[*header, *groups, "gap"] if groups else header]

@@ -51,7 +51,7 @@ def fail(errors: Sequence[Exception]) -> NoReturn:
 
 
 @contextmanager
-def running() -> Iterator["ProgressCallback"]:
+def running() -> Iterator[ProgressCallback]:
     """Show the library's notes and progress, and turn its errors into messages and exit codes."""
     as_json, quiet = _setting("progress") == "json", bool(_setting("quiet"))
     logger, handler = logging.getLogger("geoseg"), logging.StreamHandler()
@@ -86,7 +86,7 @@ def echo_json(result: Any) -> None:
     click.echo(json.dumps(result, default=plain))
 
 
-def echo_buildings(result: "geoseg.Report") -> None:
+def echo_buildings(result: geoseg.Report) -> None:
     if not result.counts:
         return
     kind = "Buildings detected" if result.unmatched is None else "Footprints"
@@ -104,7 +104,7 @@ def echo_buildings(result: "geoseg.Report") -> None:
     click.echo(f"  {totals_in_words(result)}")
 
 
-def totals_in_words(result: "geoseg.Report | geoseg.RecordInfo") -> str:
+def totals_in_words(result: geoseg.Report | geoseg.RecordInfo) -> str:
     """How far the counts have been checked, and the next step."""
     sample = result.sample
     if result.estimates is None:
@@ -125,7 +125,7 @@ def totals_in_words(result: "geoseg.Report | geoseg.RecordInfo") -> str:
     )
 
 
-def echo_report(result: "geoseg.Report") -> None:
+def echo_report(result: geoseg.Report) -> None:
     click.echo(click.format_filename(str(result.buildings)))
     echo_buildings(result)
     for path in filter(None, (*result.exports, result.report)):

@@ -65,7 +65,7 @@ def predict(rasters: tuple[str, ...], as_json: bool, **settings: Any) -> None:
         display.fail([error for _, error in failures])
 
 
-def _echo_summary(result: "geoseg.Prediction") -> None:
+def _echo_summary(result: geoseg.Prediction) -> None:
     scale = "its own pixel size" if result.assessed_gsd is None else f"{result.assessed_gsd:.3g} m per pixel"
     if result.assessed_gsd != result.input_gsd:
         scale += f" (the imagery is {result.input_gsd:.3g} m)"
@@ -86,7 +86,7 @@ def _echo_summary(result: "geoseg.Prediction") -> None:
         click.echo(f"  {verb} {click.format_filename(path)}")
 
 
-def _before_summary(result: "geoseg.Prediction") -> str:
+def _before_summary(result: geoseg.Prediction) -> str:
     count = len(result.before)
     name = click.format_filename(result.before[0]) if count == 1 else f"{count} before images"
     if result.before_shift_m is None:

@@ -17,10 +17,10 @@ _INTERVAL_S = 0.1
 
 
 @contextmanager
-def bar() -> Iterator["ProgressCallback"]:
+def bar() -> Iterator[ProgressCallback]:
     bars: list[Any] = []
 
-    def show(progress: "Progress") -> None:
+    def show(progress: Progress) -> None:
         from tqdm import tqdm
 
         if bars and (bars[0].total != progress.total or bars[0].n > progress.done):
@@ -44,10 +44,10 @@ def bar() -> Iterator["ProgressCallback"]:
 
 
 @contextmanager
-def json_lines() -> Iterator["ProgressCallback"]:
+def json_lines() -> Iterator[ProgressCallback]:
     last_task, last_time = "", 0.0
 
-    def show(progress: "Progress") -> None:
+    def show(progress: Progress) -> None:
         nonlocal last_task, last_time
         is_news = progress.task != last_task or progress.done == progress.total
         if is_news or time.monotonic() - last_time >= _INTERVAL_S:

@@ -35,7 +35,7 @@ def regrade(record: str, as_json: bool, **settings: Any) -> None:
         display.echo_report(result)
 
 
-def _outcome(result: "geoseg.Regraded") -> str:
+def _outcome(result: geoseg.Regraded) -> str:
     regrading, trial = result.regrading, result.regrading.trial
     if trial is None:
         return (

@@ -20,7 +20,7 @@ def _settings(_context: click.Context, _option: click.Parameter, pairs: tuple[st
     for pair in pairs:
         try:
             settings |= tomllib.loads(pair)
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             # A shell strips the quotes from text.
             key, equals, text = pair.partition("=")
             if not equals:
@@ -89,7 +89,7 @@ running = options.together(
 )
 
 
-def load_libraries(progress: Callable[["geoseg.Progress"], None]) -> None:
+def load_libraries(progress: Callable[[geoseg.Progress], None]) -> None:
     """This takes seconds. A quarter of them would go on searching the new modules for garbage."""
     progress(geoseg.Progress("Loading the libraries", 0, 1))
     gc.disable()
@@ -101,7 +101,7 @@ def load_libraries(progress: Callable[["geoseg.Progress"], None]) -> None:
     progress(geoseg.Progress("Loading the libraries", 1, 1))
 
 
-def echo_training(result: "geoseg.Training | None", as_json: bool) -> None:
+def echo_training(result: geoseg.Training | None, as_json: bool) -> None:
     if result is None:
         return
     if as_json:

@@ -28,7 +28,7 @@ class Link:
     relative: str | None = None
 
     @classmethod
-    def to(cls, source: RasterSource, folder: Path) -> "Link":
+    def to(cls, source: RasterSource, folder: Path) -> Link:
         if source.is_remote or not Path(source.location).exists():
             return cls(str(source))
         path = Path(source.location).resolve()
@@ -85,7 +85,7 @@ class Description:
         return json.dumps(fields, default=asdict)
 
     @classmethod
-    def from_json(cls, text: str, source: Path) -> "Description":
+    def from_json(cls, text: str, source: Path) -> Description:
         try:
             fields = json.loads(text)
             if fields.pop("format_version") > FORMAT_VERSION:
@@ -116,7 +116,7 @@ class ResultFiles:
     record: Path
 
     @classmethod
-    def named(cls, folder: Path, name: str) -> "ResultFiles":
+    def named(cls, folder: Path, name: str) -> ResultFiles:
         return cls(folder / f"{name}_damage.gpkg")
 
     @property
@@ -142,5 +142,5 @@ class ResultFiles:
         """Each export's path, by its layer and its kind."""
         return {(layer, kind): self.export(layer, kind) for layer in layers for kind in kinds}
 
-    def moved_to(self, folder: Path) -> "ResultFiles":
+    def moved_to(self, folder: Path) -> ResultFiles:
         return ResultFiles(folder / self.record.name)

@@ -76,7 +76,7 @@ class Drawn(NamedTuple):
     tops: Array
     ends: Array
 
-    def take(self, indexes: Array) -> "Drawn":
+    def take(self, indexes: Array) -> Drawn:
         return Drawn(*(column[indexes] for column in self))
 
 
@@ -103,7 +103,7 @@ class Findings:
         return arrays
 
     @classmethod
-    def from_arrays(cls, arrays: Mapping[str, Array]) -> "Findings":
+    def from_arrays(cls, arrays: Mapping[str, Array]) -> Findings:
         cells = Cells(Box(*arrays["cell box"].tolist()), arrays["cells"]) if "cells" in arrays else None
         whole, cut = None, []
         if "means" in arrays:
@@ -111,7 +111,7 @@ class Findings:
         if "sums" in arrays:
             pixels, ends = pixel_table(arrays["positions"], arrays["measures"]), arrays["pixel ends"]
             waiting = (pixels[start:stop] if stop > start else None for start, stop in pairwise(ends))
-            cut = list(map(Piece, _polygons_in(arrays, "cut"), arrays["sums"], waiting))
+            cut = list(map(Piece, _polygons_in(arrays, "cut"), arrays["sums"], waiting, strict=True))
         return cls(whole, cut, cells)
 
 

@@ -59,7 +59,7 @@ class Evidence:
         return 2 * grades + len(GROUND_MEASURES) + (2 if compares else 0)
 
     @classmethod
-    def of(cls, means: Array, grades: int) -> "Evidence":
+    def of(cls, means: Array, grades: int) -> Evidence:
         """From the means (buildings, measures) of `measures`."""
         scores, votes, rest = np.split(means, [grades, 2 * grades], axis=1)
         haze, bare, hidden, *two_dates = rest.T

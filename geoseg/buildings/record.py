@@ -62,7 +62,7 @@ class Record:
     layers: tuple[str, ...]
 
     @classmethod
-    def open(cls, path: Path) -> "Record":
+    def open(cls, path: Path) -> Record:
         if not path.is_file():
             raise InputError(f"{path}: no such file")
         if record := cls.find(path):
@@ -70,7 +70,7 @@ class Record:
         raise InputError(f"{path}: is not a GeoPackage that predict or vectorize wrote")
 
     @classmethod
-    def find(cls, path: Path) -> "Record | None":
+    def find(cls, path: Path) -> Record | None:
         """The record at `path`, or None if that is some other file or none."""
         if not _is_database(path):
             return None
@@ -90,7 +90,7 @@ class Record:
         return None
 
     @classmethod
-    def create(cls, path: Path, description: Description) -> "Record":
+    def create(cls, path: Path, description: Description) -> Record:
         """Describe the layers that were written at `path`, if any were."""
         with open_geopackage(path, editing=True) as package:
             store_description(package, description)

@@ -10,11 +10,11 @@ import pandas as pd
 import rasterio
 import shapely
 import torch
-import torchgeo.samplers
 from affine import Affine
 from rasterio import warp
 from rasterio.crs import CRS
 from torchgeo.datasets import GeoDataset
+from torchgeo.samplers import GriddedPatchSampler
 
 from geoseg.arrays import Array, Box
 from geoseg.data.patches import Patch
@@ -112,11 +112,8 @@ def tiling_boxes(dataset: SceneDataset, side: int) -> Iterator[Box]:
     """Boxes of at most `side` pixels each way that hold each pixel of the scene once."""
     scene_box = dataset.scene.box
     size = np.minimum(side, scene_box.shape)
-    # TorchGeo 0.10 adds a row for a patch that rounding makes too short, and 0.8 skips one too long.
-    if sampler := getattr(torchgeo.samplers, "GriddedPatchSampler", None):
-        queries = sampler(dataset, size=tuple(size + _ROUNDING), stride=tuple(size))
-    else:
-        queries = torchgeo.samplers.GridGeoSampler(dataset, tuple(size - _ROUNDING), tuple(size))
+    # TorchGeo adds a row for a patch that rounding makes too short.
+    queries = GriddedPatchSampler(dataset, size=tuple(size + _ROUNDING), stride=tuple(size))
     return (box for query in queries if (box := dataset.box(query[:2]).overlap(scene_box)))
 
 

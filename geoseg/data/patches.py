@@ -41,7 +41,7 @@ class Patch:
         return np.concatenate(parts)
 
     @classmethod
-    def of(cls, planes: Array, bands: int) -> "Patch":
+    def of(cls, planes: Array, bands: int) -> Patch:
         """Views of the planes that `stacked` made."""
         image, (mask, gaps), before, has_before = np.split(planes, [bands, bands + 2, 2 * bands + 2])
         return cls(image, mask, gaps, before, has_before[0]) if len(before) else cls(image, mask, gaps)

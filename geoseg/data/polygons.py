@@ -47,13 +47,13 @@ class PolygonLabels:
     box: Box
 
     @classmethod
-    def of(cls, polygons: Array, channels: Array, scheme: Scheme, box: Box) -> "PolygonLabels":
+    def of(cls, polygons: Array, channels: Array, scheme: Scheme, box: Box) -> PolygonLabels:
         """Large polygons go first, so that a house drawn inside a field stays visible."""
         order = np.argsort(-shapely.area(polygons), kind="stable")
         background = NODATA if scheme.background is None else scheme.background
         return cls(polygons[order], channels[order].astype(np.uint8), background, background, box)
 
-    def on_ground(self, ground: Array) -> "PolygonLabels":
+    def on_ground(self, ground: Array) -> PolygonLabels:
         """The same with background only within `ground`, and no labels elsewhere."""
         channels = np.r_[np.full(len(ground), self.background, np.uint8), self.polygon_channels]
         polygons = np.r_[ground, self.polygons]
@@ -189,7 +189,11 @@ def _features_of(file: VectorFile) -> Any:
     if not _are_points(shapes := frame.geometry.to_numpy()):
         frame = frame[is_polygon(shapes)]  # such points only place the polygons' names
     is_package = _is_record(frame) and Path(file).suffix.lower() == ".gpkg"
-    if not is_package or file.layer == "unmatched" or "unmatched" not in pyogrio.list_layers(Path(file))[:, 0]:
+    if (
+        not is_package
+        or file.layer == "unmatched"
+        or "unmatched" not in pyogrio.list_layers(Path(file))[:, 0]
+    ):
         return frame
     unmatched = Layer.of(replace(file, layer="unmatched")).read()
     return pandas.concat([frame, unmatched.to_crs(frame.crs) if frame.crs else unmatched], ignore_index=True)

@@ -28,9 +28,6 @@ class CellSampler(GeoSampler):
         crop: int,
         generator: np.random.Generator | None = None,
     ) -> None:
-        # Since TorchGeo 0.10 the base class holds no state, and takes no data set.
-        if "__init__" in vars(GeoSampler):
-            super().__init__(dataset)
         self.dataset, self.size, self.crop = dataset, size, crop
         self.generator = generator or np.random.default_rng()
         self._cumulative = np.cumsum(weights)

@@ -121,11 +121,11 @@ class Scene:
             gaps=np.pad(patch.gaps, (rows, columns)),
         )
 
-    def counted(self) -> "Scene":
+    def counted(self) -> Scene:
         """Read only the labels, which checks them, to count the classes. Missing imagery is not seen."""
         return self._with_counts((tile, self._mask(self.labels.read(tile), tile)) for tile in self._tiles())
 
-    def prepared(self, cache: Path | None, onto_roofs: bool) -> "Scene":
+    def prepared(self, cache: Path | None, onto_roofs: bool) -> Scene:
         """Read everything once, which checks it, to count the classes and to fill the `cache`."""
         stored = np.lib.format.open_memmap(cache, "w+", np.uint8, self._stored_shape) if cache else None
         agreements = np.zeros((2, 2 * ROOF_REACH + 1, 2 * ROOF_REACH + 1))
@@ -150,7 +150,7 @@ class Scene:
         side = CELL * max(1, min(32, int(_MAX_SOURCE_SIDE / shrink / CELL)))
         return self.box.tiles(side, side)
 
-    def _with_counts(self, masks: Iterable[tuple[Box, Array]]) -> "Scene":
+    def _with_counts(self, masks: Iterable[tuple[Box, Array]]) -> Scene:
         cells: list[Box] = []
         counts = []
         for tile, mask in masks:

@@ -27,17 +27,17 @@ class Outlines:
     centres: Array
 
     @classmethod
-    def of(cls, shapes: Array, channels: Array) -> "Outlines":
+    def of(cls, shapes: Array, channels: Array) -> Outlines:
         return cls(shapes, channels, centres_of(shapes))
 
     @property
     def are_points(self) -> bool:
         return bool(len(self.shapes) and shapely.get_dimensions(self.shapes[0]) == 0)
 
-    def take(self, chosen: Array) -> "Outlines":
+    def take(self, chosen: Array) -> Outlines:
         return Outlines(self.shapes[chosen], self.channels[chosen], self.centres[chosen])
 
-    def merged(self, table: bytes, scheme: Scheme) -> "Outlines":
+    def merged(self, table: bytes, scheme: Scheme) -> Outlines:
         """Those that the merge `table` makes buildings of `scheme`."""
         channels = np.frombuffer(table, np.uint8)[self.channels]
         return replace(self, channels=channels).take(np.isin(channels, scheme.grade_channels))

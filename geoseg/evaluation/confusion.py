@@ -16,17 +16,17 @@ class Confusion:
     counts: Array
 
     @classmethod
-    def empty(cls, classes: int) -> "Confusion":
+    def empty(cls, classes: int) -> Confusion:
         return cls(np.zeros((classes, classes), np.int64))
 
     @classmethod
-    def of(cls, truth: Array, predicted: Array, classes: int) -> "Confusion":
+    def of(cls, truth: Array, predicted: Array, classes: int) -> Confusion:
         """Count the pixels that have a class in both maps."""
         known = (truth < classes) & (predicted < classes)
         pairs = truth[known].astype(np.intp) * classes + predicted[known]
         return cls(np.bincount(pairs, minlength=classes**2).reshape(classes, classes))
 
-    def __add__(self, other: "Confusion") -> "Confusion":
+    def __add__(self, other: Confusion) -> Confusion:
         return Confusion(self.counts + other.counts)
 
     def iou(self, channels: Sequence[int]) -> float | None:
@@ -45,7 +45,7 @@ class Confusion:
     def recall(self, channel: int) -> float | None:
         return Confusion(self.counts.T).precision(channel)
 
-    def without(self, channel: int) -> "Confusion":
+    def without(self, channel: int) -> Confusion:
         """Drop the pixels that either map gives to `channel`, and the channel itself."""
         return Confusion(np.delete(np.delete(self.counts, channel, axis=0), channel, axis=1))
 

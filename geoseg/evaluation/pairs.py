@@ -113,7 +113,7 @@ class _Prediction:
     as_it_stands: bool
 
     @classmethod
-    def at(cls, path: Path) -> "_Prediction":
+    def at(cls, path: Path) -> _Prediction:
         if path.suffix.lower() in VECTOR_SUFFIXES:
             record = Record.open(path)
             location = record.class_map()

@@ -170,7 +170,7 @@ class Scorer:
 def mean_over(*ratios: Ratios) -> Array:
     """The coefficients of a mean over the classes that all of `ratios` have."""
     shared = np.all([~np.isnan(each.values) for each in ratios], axis=0)
-    return np.asarray(shared / max(1, shared.sum()))
+    return np.asarray(shared / max(1, int(shared.sum())))
 
 
 def xview2_score(confusion: Confusion, scheme: Scheme) -> float | None:

@@ -1,12 +1,12 @@
 """The one unit of work: a block of imagery in, its class pixels and building pieces out."""
 
 from collections.abc import Iterable
+from compression import zstd
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 import shapely
-import zstandard
 from safetensors import numpy as tensors
 
 from geoseg.arrays import Array, Box
@@ -23,6 +23,10 @@ from geoseg.vectors.placement import burn
 # Probabilities are kept to one part in this many.
 _STEPS = 1024
 _STRIP_ROWS = 32
+_CHECKED: dict[int, int] = {
+    zstd.CompressionParameter.compression_level: 1,
+    zstd.CompressionParameter.checksum_flag: 1,
+}
 
 
 class ClassRuns(NamedTuple):
@@ -48,7 +52,7 @@ class BlockResult:
 
     def probabilities(self) -> Array:
         """(classes, rows, columns) over `box` of the model's grid. NaN is nodata."""
-        steps = np.frombuffer(zstandard.decompress(self.packed_probabilities), np.uint16)
+        steps = np.frombuffer(zstd.decompress(self.packed_probabilities), np.uint16)
         values = np.where(steps > _STEPS, np.nan, steps / np.float32(_STEPS))
         return values.reshape(-1, *self.box.shape)
 
@@ -63,11 +67,11 @@ class BlockResult:
             arrays |= {f"class ids {number}": runs.ids, f"class lengths {number}": runs.lengths}
         arrays |= self.findings.to_arrays()
         content = tensors.save({name: np.ascontiguousarray(array) for name, array in arrays.items()})
-        return zstandard.ZstdCompressor(1, write_checksum=True).compress(content)
+        return zstd.compress(content, options=_CHECKED)
 
     @classmethod
-    def unpacked(cls, packed: bytes, plan: Plan) -> "BlockResult":
-        arrays: dict[str, Array] = tensors.load(zstandard.decompress(packed))
+    def unpacked(cls, packed: bytes, plan: Plan) -> BlockResult:
+        arrays: dict[str, Array] = tensors.load(zstd.decompress(packed))
         row, column = arrays["index"].tolist()
         block = plan.block((row, column))
         classes = [
@@ -149,4 +153,4 @@ def _packed_probabilities(stitched: Stitched, box: Box, job: Job) -> bytes:
     if job.within is not None:
         valid = valid & (burn(job.within, box) > 0)
     steps[:, ~valid] = _STEPS + 1
-    return zstandard.compress(steps.tobytes(), 1)
+    return zstd.compress(steps.tobytes(), 1)

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 import numpy as np
@@ -29,7 +29,6 @@ from geoseg.rasters.sources import gdal_session
 from geoseg.rasters.thumbnail import Thumbnail, thumbnail_step
 from geoseg.version import __version__
 
-Result = TypeVar("Result")
 # A scheduler's address, or a dask.distributed.Client.
 Scheduler = Any
 
@@ -51,9 +50,9 @@ class Cluster:
         """How many tasks each worker runs at once, by its address."""
         return dict(self.client.nthreads())
 
-    def in_order(
+    def in_order[Result](
         self, function: Callable[[Any, Any], Result], shared: object, items: Iterable[object]
-    ) -> Generator[Result, None, None]:
+    ) -> Generator[Result]:
         """`function(shared, item)` for each item. Each worker gets `shared` once."""
         from distributed import KilledWorker
         from distributed.client import FutureCancelledError
@@ -87,7 +86,9 @@ class _Parcel:
         return self._content
 
 
-def _call(function: Callable[[Any, Any], Result], shared: object, item: _Parcel) -> Result | GeosegError:
+def _call[Result](
+    function: Callable[[Any, Any], Result], shared: object, item: _Parcel
+) -> Result | GeosegError:
     try:
         with gdal_session():
             return function(shared, item.open())
@@ -96,7 +97,7 @@ def _call(function: Callable[[Any, Any], Result], shared: object, item: _Parcel)
         return type(error)(str(error))
 
 
-def _raised(result: Result | GeosegError) -> Result:
+def _raised[Result](result: Result | GeosegError) -> Result:
     if isinstance(result, GeosegError):
         raise result
     return result
@@ -184,7 +185,7 @@ class DaskExecutor:
         (engine,) = self._cluster.in_order(_engine, self._setup, [None])
         return engine
 
-    def run(self, job: Job, after: Index) -> Generator[bytes, None, None]:
+    def run(self, job: Job, after: Index) -> Generator[bytes]:
         tasks = _TASKS_PER_THREAD * max(1, sum(self._cluster.threads.values()))
         windows = min(_MOST_WINDOWS_PER_SIDE, math.sqrt(job.plan.window_count / tasks))
         side = max(1, round(windows / job.plan.windows_per_side))

@@ -3,11 +3,10 @@
 import logging
 import struct
 from collections.abc import Generator, Iterator, Sequence
+from compression.zstd import ZstdError
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import BinaryIO
-
-import zstandard
 
 from geoseg.errors import InputError
 from geoseg.inference.blocks import BlockResult
@@ -22,7 +21,7 @@ _LENGTH = struct.Struct("<I")
 _MOST_WATCHED_FILES = 16
 
 
-def resumable(job: Job, executor: Executor, path: Path) -> Generator[BlockResult, None, None]:
+def resumable(job: Job, executor: Executor, path: Path) -> Generator[BlockResult]:
     """All results in reading order: first those saved at `path` for this very job, then new ones."""
     fingerprint, last = job.fingerprint(executor.engine), START
     with _opened(path, len(fingerprint)) as file:
@@ -41,7 +40,7 @@ def resumable(job: Job, executor: Executor, path: Path) -> Generator[BlockResult
                 yield BlockResult.unpacked(packed, job.plan)
 
 
-def _from_unchanged_imagery(results: Generator[bytes, None, None], job: Job) -> Generator[bytes, None, None]:
+def _from_unchanged_imagery(results: Generator[bytes], job: Job) -> Generator[bytes]:
     """A raster that is rewritten meanwhile would give a map that is half of each."""
     # Asking a server, or about thousands of files, is left for the end.
     watched = [image for image in job.images if image.stamps]
@@ -80,7 +79,7 @@ def _saved(file: BinaryIO, plan: Plan) -> Iterator[BlockResult]:
         start = file.tell()
         try:
             result = BlockResult.unpacked(file.read(_LENGTH.unpack(file.read(_LENGTH.size))[0]), plan)
-        except (struct.error, zstandard.ZstdError):
+        except struct.error, ZstdError:
             file.truncate(start)
             return
         yield result

@@ -21,7 +21,7 @@ class Executor(Protocol):
     @property
     def engine(self) -> Engine: ...
 
-    def run(self, job: Job, after: Index) -> Generator[bytes, None, None]:
+    def run(self, job: Job, after: Index) -> Generator[bytes]:
         """The packed results of the blocks after an index, in reading order."""
 
 
@@ -29,13 +29,13 @@ class LocalExecutor:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime, self.engine = runtime, runtime.engine
 
-    def run(self, job: Job, after: Index) -> Generator[bytes, None, None]:
+    def run(self, job: Job, after: Index) -> Generator[bytes]:
         return run_blocks(job, self._runtime, job.plan.blocks(after), lambda index: index > after)
 
 
 def run_blocks(
     job: Job, runtime: Runtime, blocks: Iterable[Block], includes: Callable[[Index], bool]
-) -> Generator[bytes, None, None]:
+) -> Generator[bytes]:
     """Each packed result in turn, computed a bounded way ahead. `includes` tells which are in `blocks`."""
     dates = 2 if job.before and job.model.takes_before else 1
     threads = runtime.prepare(job.plan.window_shape, job.plan.window_count, dates)

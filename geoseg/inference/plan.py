@@ -36,7 +36,7 @@ class Axis:
     stride: int
 
     @classmethod
-    def plan(cls, size: int, window: int, ramp: int, fixed_window: bool, stride: int = 1) -> "Axis":
+    def plan(cls, size: int, window: int, ramp: int, fixed_window: bool, stride: int = 1) -> Axis:
         count = max(1, math.ceil((size - ramp) / (window - ramp)))
         if not fixed_window:
             # The smallest windows that still cover the axis waste the least work.
@@ -80,14 +80,14 @@ class Plan:
     wanted: Array | None = None
 
     @classmethod
-    def of(cls, grid: Grid, model: Model) -> "Plan":
+    def of(cls, grid: Grid, model: Model) -> Plan:
         sides = zip(grid.box.shape, model.window, strict=True)
         rows, columns = (
             Axis.plan(size, side, 2 * model.margin, model.fixed_window, model.stride) for size, side in sides
         )
         return cls(rows, columns)
 
-    def in_blocks(self, channels: int, least_side: int) -> "Plan":
+    def in_blocks(self, channels: int, least_side: int) -> Plan:
         """With blocks that suit the scene and the model, of at least so many windows each way."""
         scores = channels * math.prod(self.window_shape) // self.stride**2
         windows = min(self.window_count // _FEWEST_BLOCKS, _MOST_SCORES // scores, _MOST_WINDOWS_PER_SIDE**2)
@@ -169,7 +169,11 @@ class Plan:
                 return size if edge else 0
             return ((2 * edge - self.stride) * size - scene_size) // (2 * scene_size) + 1
 
-        return Box(*map(first_pixel, block.cells, self.scene.shape * 2, (target or self.scene).shape * 2))
+        return Box(
+            *map(
+                first_pixel, block.cells, self.scene.shape * 2, (target or self.scene).shape * 2, strict=True
+            )
+        )
 
 
 def _box(rows: tuple[int, int], columns: tuple[int, int]) -> Box:

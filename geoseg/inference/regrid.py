@@ -20,7 +20,7 @@ class _Taps(NamedTuple):
     after: Array
     weight: Array
 
-    def at(self, pixels: Array) -> "_Taps":
+    def at(self, pixels: Array) -> _Taps:
         return _Taps(*(values[pixels] for values in self))
 
 

@@ -27,7 +27,7 @@ class Patch(NamedTuple):
     scores: Array
     marks: dict[str, Array]
 
-    def cut(self, box: Box, stride: int) -> "Patch":
+    def cut(self, box: Box, stride: int) -> Patch:
         """A copy of the part in `box`, which lets the rest be freed."""
         marks = {name: plane[box.within(self.box)].copy() for name, plane in self.marks.items()}
         return Patch(self.window, box, self.scores[box.within(self.box, stride)].copy(), marks)
@@ -60,7 +60,7 @@ class WindowScorer:
         befores = {window: self._view(before_reader, window) for window in views}
         pairs = [(view.pixels, (befores[window] or view).pixels) for window, view in views.items()]
         for window, pair, scores in zip(views, pairs, self._pair_scores(pairs), strict=True):
-            after, before = map(DatedScores, pair, scores)
+            after, before = map(DatedScores, pair, scores, strict=True)
             view, before_view = views[window], befores[window]
             compared = before_view.valid if before_view else np.zeros_like(view.valid)
             roofs = roof_scores(after.scores, model)

@@ -91,12 +91,12 @@ def read_onnx_file(path: Path) -> ForeignModel:
     )
 
 
-def _shape(value: "onnx.ValueInfoProto") -> list[int]:
+def _shape(value: onnx.ValueInfoProto) -> list[int]:
     """Sizes, with 0 for a free one."""
     return [max(dimension.dim_value, 0) for dimension in value.type.tensor_type.shape.dim]
 
 
-def _last_operation(graph: "onnx.GraphProto") -> str | None:
+def _last_operation(graph: onnx.GraphProto) -> str | None:
     makers = {name: node for node in graph.node for name in node.output}
     node = makers.pop(graph.output[0].name, None)
     while node is not None and node.op_type in _KEEPS_VALUES:

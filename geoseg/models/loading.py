@@ -152,7 +152,7 @@ def _normalisation(given: Normalisation, bands: int) -> dict[str, tuple[float, .
         else:
             parts = given
         mean, std = (tuple(map(float, part)) * (bands if len(part) == 1 else 1) for part in parts)
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         raise ValueError(
             f"--normalise takes {', '.join(NORMALISATIONS)}, or means and deviations, "
             f"such as 0.4,0.4,0.3/0.2,0.2,0.2; not {given}"

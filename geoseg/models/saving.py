@@ -51,7 +51,7 @@ def _refilled_graph(network: torch.nn.Module, model: Model, like: Model) -> onnx
         return None
     try:
         proto = onnx.load(like.graph, load_external_data=False)
-    except (OSError, DecodeError):
+    except OSError, DecodeError:
         return None
     graph = proto.graph
     stored = {tensor.name.removesuffix(_HALF): tensor for tensor in graph.initializer}

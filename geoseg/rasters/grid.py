@@ -33,7 +33,7 @@ class Grid:
     stated_pixel_m: tuple[float, float] | None = None
 
     @classmethod
-    def of(cls, dataset: Dataset, gsd: float | None = None, crs: CRS | None = None) -> "Grid":
+    def of(cls, dataset: Dataset, gsd: float | None = None, crs: CRS | None = None) -> Grid:
         """`gsd` and `crs` take the place of the dataset's own."""
         crs = None if dataset.transform.is_identity else crs or dataset.crs or _crs_beside(dataset)
         return cls(dataset.height, dataset.width, dataset.transform, crs, (gsd, gsd) if gsd else None)
@@ -47,7 +47,7 @@ class Grid:
         """False with no CRS, and with a local one, to which nothing can be reprojected."""
         return bool(self.crs and (self.crs.is_geographic or self.crs.is_projected))
 
-    def resized(self, height: int, width: int) -> "Grid":
+    def resized(self, height: int, width: int) -> Grid:
         """The same extent in another number of pixels."""
         x_scale, y_scale = self.width / width, self.height / height
         stated = self.stated_pixel_m and (self.stated_pixel_m[0] * x_scale, self.stated_pixel_m[1] * y_scale)
@@ -55,7 +55,7 @@ class Grid:
         transform = Affine(a * x_scale, b * y_scale, c, d * x_scale, e * y_scale, f)
         return replace(self, height=height, width=width, transform=transform, stated_pixel_m=stated)
 
-    def part(self, box: Box) -> "Grid":
+    def part(self, box: Box) -> Grid:
         """The same pixels over another extent."""
         a, b, _, d, e, _ = self.transform[:6]
         x, y = self.to_crs_coordinates(np.array([[box.left, box.top]]))[0].tolist()

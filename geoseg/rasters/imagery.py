@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, nullcontext, suppress
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from rasterio.enums import ColorInterp
@@ -32,8 +32,6 @@ from geoseg.rasters.strips import STRIP_PIXELS, RowCache
 from geoseg.rasters.thumbnail import Thumbnail
 from geoseg.rasters.validity import Validity, has_mask_band
 
-Result = TypeVar("Result")
-
 _SMALL_READ, _CACHED_PIXELS = 2**20, 2**26
 _FEW_CORES = (os.cpu_count() or 1) <= 4
 
@@ -45,7 +43,7 @@ class Stamp(NamedTuple):
     time_ns: int
 
     @classmethod
-    def of(cls, path: Path) -> "Stamp | None":
+    def of(cls, path: Path) -> Stamp | None:
         try:
             status = path.stat()
         except OSError:
@@ -72,7 +70,7 @@ class Imagery(Protocol):
     @property
     def source(self) -> RasterSource: ...
     @property
-    def members(self) -> tuple["ImageFile", ...]: ...
+    def members(self) -> tuple[ImageFile, ...]: ...
     @property
     def grid(self) -> Grid: ...
     @property
@@ -81,7 +79,7 @@ class Imagery(Protocol):
     def channels(self) -> int: ...
     @property
     def stretch(self) -> Stretch | None: ...
-    def reader(self) -> "ImageryReader": ...
+    def reader(self) -> ImageryReader: ...
 
 
 class ImageryReader(Protocol):
@@ -94,7 +92,7 @@ class ImageryReader(Protocol):
         """uint8 pixels, and where they hold data (None if everywhere)."""
 
     def read_valid(self, box: Box) -> Array | None: ...
-    def members_on(self, target: Grid) -> Iterator["ImageFileReader"]:
+    def members_on(self, target: Grid) -> Iterator[ImageFileReader]:
         """The readers of the files that may lie on `target`, the topmost first."""
 
     def close(self) -> None: ...
@@ -130,10 +128,10 @@ class ImageFile:
         return self.validity.bands
 
     @property
-    def members(self) -> tuple["ImageFile", ...]:
+    def members(self) -> tuple[ImageFile, ...]:
         return (self,)
 
-    def reader(self) -> "ImageFileReader":
+    def reader(self) -> ImageFileReader:
         return ImageFileReader(self)
 
     def check_unchanged(self) -> None:
@@ -252,7 +250,7 @@ class ImageryOptions:
     crs: str | None = None
 
     @classmethod
-    def among(cls, values: Mapping[str, Any]) -> "ImageryOptions":
+    def among(cls, values: Mapping[str, Any]) -> ImageryOptions:
         return cls(**{option.name: values[option.name] for option in fields(cls) if option.name in values})
 
     def open_after(self, source: RasterSource) -> ImageFile:
@@ -319,7 +317,7 @@ class ImageFileReader:
     def touches(self, box: Box) -> bool:
         return self.imagery.validity.touches(box, self.imagery.grid.box.shape)
 
-    def members_on(self, target: Grid) -> Iterator["ImageFileReader"]:
+    def members_on(self, target: Grid) -> Iterator[ImageFileReader]:
         yield self
 
     def read(self, box: Box, overview: int | None = None) -> tuple[Array, Array | None]:
@@ -371,7 +369,7 @@ class ImageFileReader:
         # This trails the reads of pixels, and going back in a JPEG or PNG starts it again.
         return self._with_dataset(read, box, None, is_trailing=self._is_sequential and self.has_wide_strips)
 
-    def _with_dataset(
+    def _with_dataset[Result](
         self, use: Callable[[Dataset], Result], box: Box, overview: int | None, is_trailing: bool = False
     ) -> Result:
         image, idle = self.imagery, self._idle[overview, is_trailing]

@@ -40,7 +40,7 @@ class Mosaic:
     source = RasterSource("mosaic")
 
     @classmethod
-    def of(cls, members: Sequence[ImageFile]) -> "Mosaic":
+    def of(cls, members: Sequence[ImageFile]) -> Mosaic:
         """On the finest member's pixels, extended over all."""
         for member in members:
             require_place_on_earth(member.grid, str(member.source), "join a mosaic")
@@ -75,7 +75,7 @@ class Mosaic:
         """A row for each member: its box of the grid."""
         return np.array([extent_on(member.grid, self.grid) for member in self.members])
 
-    def reader(self) -> "MosaicReader":
+    def reader(self) -> MosaicReader:
         return MosaicReader(self)
 
 

@@ -137,7 +137,7 @@ class _Axis(NamedTuple):
     scale: float
     origin: float = 0
 
-    def shrunk(self, factor: float) -> "_Axis":
+    def shrunk(self, factor: float) -> _Axis:
         return self._replace(scale=self.scale * factor, origin=self.origin * factor)
 
     def inside(self, size: int) -> Array:

@@ -14,7 +14,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path, PurePosixPath
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import unquote, urlsplit
 from xml.etree.ElementTree import fromstring
 
@@ -29,7 +29,6 @@ from geoseg.threads import abandonable
 
 logger = logging.getLogger(__name__)
 
-Result = TypeVar("Result")
 PathLike = str | os.PathLike[str]
 Dataset = Any
 # A path, a URL or an open rasterio dataset.
@@ -76,7 +75,7 @@ class RasterSource:
     location: str = field(repr=False)
 
     @classmethod
-    def of(cls, raster: object, option: str = "the raster") -> "RasterSource":
+    def of(cls, raster: object, option: str = "the raster") -> RasterSource:
         """From a `RasterLike`. The copy of a dataset that has no file lasts as long as the result."""
         if isinstance(raster, RasterSource):
             return raster
@@ -100,7 +99,7 @@ class RasterSource:
         except InputError:
             return False
 
-    def _copy_of(self, dataset: Dataset) -> "RasterSource":
+    def _copy_of(self, dataset: Dataset) -> RasterSource:
         folder = Path(tempfile.mkdtemp(prefix="geoseg-"))
         copy = RasterSource(str(folder / f"{_UNNAMED.sub('raster', self.stem)}.tif"))
         weakref.finalize(copy, shutil.rmtree, folder, ignore_errors=True)
@@ -159,7 +158,7 @@ class RasterSource:
         finally:
             _faults.reset(watching)
 
-    def attempt(self, work: Callable[[], Result]) -> Result:
+    def attempt[Result](self, work: Callable[[], Result]) -> Result:
         """Do `work` inside `reading()`. With a server, it is retried, and yields to Ctrl-C."""
 
         def once() -> Result:

@@ -23,7 +23,7 @@ class Thumbnail:
         own, part = box.sampled(self.step)
         self._paint(own, pixels[part], None if valid is None else valid[part], None)
 
-    def take_in(self, other: "Thumbnail") -> None:
+    def take_in(self, other: Thumbnail) -> None:
         self._paint(other.box, other.pixels, other._seen, other._seen)
 
     def _paint(self, box: Box, pixels: Array, where: Array | None, seen: Array | None) -> None:

@@ -39,7 +39,7 @@ class Validity:
         nodata: float | None,
         gsd: float | None,
         collars: bool,
-    ) -> "Validity":
+    ) -> Validity:
         """`levels` are the raster and its overviews."""
         dataset, sample = levels[0], sample_level(levels)
         tagged = [band for band, tag in enumerate(dataset.colorinterp, 1) if tag == ColorInterp.alpha]

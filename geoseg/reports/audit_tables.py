@@ -31,7 +31,7 @@ class Scale:
     form: str = ".2f"
 
     @classmethod
-    def of(cls, audits: Iterable[Audit]) -> "Scale":
+    def of(cls, audits: Iterable[Audit]) -> Scale:
         """For the zones' scores: round breaks, shared by all the predictions."""
         values = [
             zone.ranking_miou

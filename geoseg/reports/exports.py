@@ -202,7 +202,7 @@ class _Rings:
     shape_count: int
 
     @classmethod
-    def of(cls, shapes: Array, separator: str) -> "_Rings":
+    def of(cls, shapes: Array, separator: str) -> _Rings:
         polygons, shape_of_polygon = shapely.get_parts(shapes, return_index=True)
         rings, polygon_of_ring = shapely.get_rings(polygons, return_index=True)
         points, ring_of_point = shapely.get_coordinates(rings, return_index=True)

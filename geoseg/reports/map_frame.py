@@ -41,7 +41,7 @@ class Frame:
     view: Box
 
     @classmethod
-    def around(cls, grid: Grid, box: Box) -> "Frame":
+    def around(cls, grid: Grid, box: Box) -> Frame:
         height, width = box.shape
         down = math.ceil(max(0, width * _FLATTEST - height) / 2)
         across = math.ceil(max(0, height / _TALLEST - width) / 2)

@@ -44,7 +44,7 @@ class Overall:
     accuracy: dict[str, Any] | None
 
     @classmethod
-    def of(cls, counter: "BuildingCounter") -> "Overall":
+    def of(cls, counter: BuildingCounter) -> Overall:
         whole, buildings, reviews = counter.everywhere(), counter.buildings, counter.reviews
         sample = ReviewSample(
             size=int((reviews.reached & buildings.reviewed).sum()),
@@ -112,7 +112,7 @@ class BuildingCounter:
             ZoneCounts.of(dict(zip(names, row, strict=False)), row[-1], scheme) for row in table.tolist()
         ]
         estimates = self.reviews.by_area(areas, members, count) if count else None
-        return list(map(_with_estimates, counts, estimates)) if estimates else counts
+        return list(map(_with_estimates, counts, estimates, strict=True)) if estimates else counts
 
 
 def count_unmatched(record: Record, unmatched: Buildings) -> dict[str, int] | None:

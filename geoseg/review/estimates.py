@@ -119,7 +119,7 @@ class Reviews:
     order: Array
 
     @classmethod
-    def of(cls, scheme: Scheme, buildings: Buildings) -> "Reviews":
+    def of(cls, scheme: Scheme, buildings: Buildings) -> Reviews:
         return cls(
             scheme, buildings.model_grades, buildings.grades, buildings.reviewed, buildings.review_order
         )

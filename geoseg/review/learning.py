@@ -64,7 +64,7 @@ class Lessons:
     weights: Array
 
     @classmethod
-    def of(cls, scheme: Scheme, buildings: Buildings) -> "Lessons":
+    def of(cls, scheme: Scheme, buildings: Buildings) -> Lessons:
         """The sample first, then the other grades that a person set."""
         reviews = Reviews.of(scheme, buildings)
         is_sampled = reviews.reached & reviews.reviewed

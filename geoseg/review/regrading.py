@@ -56,7 +56,7 @@ def has_features(record: Record) -> bool:
 
 
 def store_features(
-    record: Record, encoder: "Encoder", dates: Sequence[Imagery], grid: Grid, show: Callable[[int, int], None]
+    record: Record, encoder: Encoder, dates: Sequence[Imagery], grid: Grid, show: Callable[[int, int], None]
 ) -> None:
     """Describe every building in the imagery of the `dates`, after first, as read on `grid`."""
     total = len(record.buildings())

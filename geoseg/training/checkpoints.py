@@ -60,7 +60,7 @@ class Checkpoint:
     fingerprint: str = ""
 
     @classmethod
-    def at(cls, path: Path) -> "Checkpoint":
+    def at(cls, path: Path) -> Checkpoint:
         return cls(path, _read(path)["began_in"] if path.exists() else FORMAT_VERSION)
 
     def as_begun(self, data: TrainingData, recipe: Recipe) -> tuple[TrainingData, Recipe]:
@@ -69,7 +69,7 @@ class Checkpoint:
         recipe = replace(recipe, **_NOT_IN_VERSION_1, window=recipe.window or 1024)
         return replace(data, began_in_version_1=True), recipe
 
-    def of_run(self, model: Model, corpus: Corpus, recipe: Recipe, processes: int) -> "Checkpoint":
+    def of_run(self, model: Model, corpus: Corpus, recipe: Recipe, processes: int) -> Checkpoint:
         """Bound to whatever would change the run, but not to where the data lies."""
         unset = [key for key in _LATER_KEYS if getattr(recipe, key) == getattr(Recipe, key)]
         left_out = unset if self.began_in > 1 else _NOT_IN_VERSION_1

@@ -8,7 +8,6 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 import shapely
@@ -34,7 +33,6 @@ from geoseg.vectors.files import VectorFile, optional_vector
 
 logger = logging.getLogger(__name__)
 
-Result = TypeVar("Result")
 # Takes the name of a stage, how much of it is done, and how much there is.
 Show = Callable[[str, int, int], None]
 
@@ -265,7 +263,7 @@ def _prepare(scenes: Sequence[Scene], recipe: Recipe, folder: Path, show: Show) 
     return _run_all(tasks, "Checking the data", show)
 
 
-def _run_all(tasks: Sequence[Callable[[], Result]], stage: str, show: Show) -> list[Result]:
+def _run_all[Result](tasks: Sequence[Callable[[], Result]], stage: str, show: Show) -> list[Result]:
     results: list[Result] = []
     show(stage, 0, len(tasks))
     with closing(in_order(tasks, FEW_THREADS, ahead=4)) as finished:

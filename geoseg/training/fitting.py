@@ -31,7 +31,7 @@ class Hardware:
     nodes: int
 
     @classmethod
-    def of(cls, device: str, devices: int, nodes: int) -> "Hardware":
+    def of(cls, device: str, devices: int, nodes: int) -> Hardware:
         if device == "auto":
             device = next((gpu for gpu in ("cuda", "mps") if is_available(gpu)), "cpu")
         elif device != "cpu" and not (device in DEVICES and is_available(device)):

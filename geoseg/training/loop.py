@@ -199,7 +199,8 @@ class Loop:
         first, used = divmod(self.standing.step, recipe.reuse)
         draws = range(first, math.ceil(recipe.steps / recipe.reuse))
         drawn = batch_loader(pools, recipe, draws, fabric.global_rank, fabric.device.type == "cuda")
-        reused = (batch for batch in map(fabric.to_device, drawn) for _ in range(recipe.reuse))
+        moved: Iterator[Any] = map(fabric.to_device, drawn)
+        reused = (batch for batch in moved for _ in range(recipe.reuse))
         return islice(reused, used, recipe.steps - first * recipe.reuse)
 
     def _is_out_of_patience(self) -> bool:

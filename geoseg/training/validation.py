@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from typing import TypedDict, TypeVar
+from typing import TypedDict
 
 import numpy as np
 import torch
@@ -30,7 +30,6 @@ _FEWEST_SURE_PIXELS, _COMPARED_PIXELS = 500, 2**22
 _COLLAPSED, _COMMON = 0.5, 0.005
 _FEWEST_SAMPLED_PIXELS = 2**21
 
-Item = TypeVar("Item")
 Windows = Iterable[tuple[Scene, Patch]]
 # Takes how much is done, and how much there is.
 Report = Callable[[int, int], None]
@@ -117,7 +116,7 @@ def logits_of(network: torch.nn.Module, model: Model, patch: Patch) -> torch.Ten
     return torch.where(torch.as_tensor(patch.has_before, device=device) > 0, compared[0], alone[0]).float()
 
 
-def reported(items: Iterable[Item], most: int, report: Report) -> Iterator[Item]:
+def reported[Item](items: Iterable[Item], most: int, report: Report) -> Iterator[Item]:
     """The first `most` items, each reported as it is taken up."""
     for done, item in enumerate(islice(items, most)):
         report(done, most)

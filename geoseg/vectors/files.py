@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, TypeAlias, Union
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import shapely
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-VectorLike: TypeAlias = Union[PathLike, "GeoDataFrame", "GeoSeries"]
+type VectorLike = PathLike | "GeoDataFrame" | "GeoSeries"
 
 # Those that tell a vector file from a raster or a table. Others, such as .csv.gz, are read too.
 VECTOR_SUFFIXES = (
@@ -48,7 +48,7 @@ class VectorFile:
     frame: Any = field(default=None, repr=False, compare=False)
 
     @classmethod
-    def of(cls, given: VectorLike, option: str) -> "VectorFile":
+    def of(cls, given: VectorLike, option: str) -> VectorFile:
         file = replace(given if isinstance(given, VectorFile) else cls(given), option=option)
         if isinstance(file.path, str | os.PathLike):
             return file
@@ -95,10 +95,10 @@ class Layer:
     crs: CRS | None
     count: int
     points: bool
-    _table: "Table"
+    _table: Table
 
     @classmethod
-    def of(cls, file: VectorFile, points: bool = False) -> "Layer":
+    def of(cls, file: VectorFile, points: bool = False) -> Layer:
         from geoseg.vectors.formats import open_table  # Arrow and pyogrio are slow to import
 
         if file.frame is None and not os.path.exists(file):  # noqa: PTH110 (Path raises on a long name)
@@ -116,7 +116,7 @@ class Layer:
         layer._check_degrees(np.reshape(table.bounds or (), (-1, 4)))
         return layer
 
-    def batches(self, near: "Bounds | None" = None) -> Iterator["Features"]:
+    def batches(self, near: Bounds | None = None) -> Iterator[Features]:
         """At least one batch of two-dimensional shapes. Of those that are not `near`, a few may come too."""
         left_out = 0
         with self.file.reading():

@@ -67,11 +67,11 @@ class Features:
         """Of `plain` features."""
         return {name: _FIELD_TYPES[column.type] for name, column in self.fields.items()}
 
-    def take(self, indexes: Array) -> "Features":
+    def take(self, indexes: Array) -> Features:
         fields = {name: column.take(indexes) for name, column in self.fields.items()}
         return Features(self.ids[indexes], self.shapes[indexes], fields)
 
-    def plain(self) -> "Features":
+    def plain(self) -> Features:
         """With fields that a GeoPackage can hold, and none called geometry."""
         renamed = {"geometry": "source_geometry"}
         fields = {renamed.get(name, name): _plain(column) for name, column in self.fields.items()}
@@ -136,7 +136,7 @@ def _frame_table(file: VectorFile) -> Table:
         if column.dtype != "geometry":
             try:
                 fields[str(name)] = pa.chunked_array([pa.array(column, from_pandas=True)]).combine_chunks()
-            except (pa.ArrowException, OverflowError):  # values of mixed or unknown types
+            except pa.ArrowException, OverflowError:  # values of mixed or unknown types
                 fields[str(name)] = pa.array(list(map(str, column)), mask=np.asarray(column.isna()))
     features = Features(np.arange(len(frame)) + 1, frame.geometry.to_numpy(), fields)
     return Table(frame.crs and CRS.from_wkt(frame.crs.to_wkt()), len(frame), lambda _: iter([features]))

@@ -141,7 +141,7 @@ class Runs(NamedTuple):
     lefts: Array
     rights: Array
 
-    def moved(self, down: Any, right: Any) -> "Runs":
+    def moved(self, down: Any, right: Any) -> Runs:
         return Runs(self.owners, self.rows + down, self.lefts + right, self.rights + right)
 
 

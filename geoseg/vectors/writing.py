@@ -6,14 +6,11 @@ from datetime import date, datetime
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import pyogrio.raw
-from pyogrio.errors import DataLayerError, DataSourceError
 from rasterio.crs import CRS
 
 from geoseg.arrays import Array
-from geoseg.errors import OutputError
 from geoseg.vectors.geopackage import SQL_TYPES, open_geopackage
+from geoseg.vectors.new_layer import create_layer
 
 # Fields by name, each with a value for every shape. Those of one field are all of one type, or None.
 Columns = Mapping[str, Sequence[Any]]
@@ -24,11 +21,6 @@ def write_polygons(
     path: Path, layer: str, crs: CRS | None, fields: Mapping[str, str], kind: str = "Polygon"
 ) -> Iterator[Callable[[Array, Columns], None]]:
     """Yield a function that appends shapes to a new layer. `fields` maps names to keys of `SQL_TYPES`."""
-    wkt = crs.to_wkt() if crs else None
-    try:
-        pyogrio.raw.write(path, np.empty(0, object), [], [], layer=layer, driver="GPKG", geometry_type=kind, crs=wkt)
-    except (DataLayerError, DataSourceError) as error:
-        raise OutputError(f"cannot write {path.name}: {error}") from error
 
     def write(shapes: Array, columns: Columns) -> None:
         stored = {
@@ -38,6 +30,7 @@ def write_polygons(
         package.insert(layer, shapes, stored)
 
     with open_geopackage(path, editing=True) as package:
+        create_layer(package.database, layer, kind.upper(), crs)
         package.add_fields(layer, {name: SQL_TYPES[sort] for name, sort in fields.items()})
         yield write
 

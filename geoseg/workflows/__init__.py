@@ -2,12 +2,10 @@
 
 import inspect
 from collections.abc import Callable
-from typing import Any, TypeVar
-
-Verb = TypeVar("Verb", bound=Callable[..., Any])
+from typing import Any
 
 
-def keywords_of(options: type) -> Callable[[Verb], Verb]:
+def keywords_of[Verb: Callable[..., Any]](options: type) -> Callable[[Verb], Verb]:
     """Show a dataclass's fields in `help()` as a verb's keywords, so that each is declared only there."""
 
     def declare(verb: Verb) -> Verb:

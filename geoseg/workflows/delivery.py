@@ -43,7 +43,7 @@ class Delivery:
         scheme: Scheme,
         options: DeliveryOptions,
         inputs: Collection[FileId],
-    ) -> "Delivery":
+    ) -> Delivery:
         """Check all that can be checked before the long work. The record and exports join `own_outputs`."""
         layers = options.building_layers(scheme) + (["zones"] if options.zoning else [])
         outputs = [*own_outputs, *files.exports(layers, options.formats).values()]

@@ -191,7 +191,7 @@ class _Input:
     raster: RasterSource | None = field(default=None, repr=False)
 
     @classmethod
-    def of(cls, given: Any, option: str) -> "_Input":
+    def of(cls, given: Any, option: str) -> _Input:
         if isinstance(given, DatasetReaderBase):
             raster = RasterSource.of(given, option)
             return cls(VectorFile(raster.location, option=option), raster)

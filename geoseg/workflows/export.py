@@ -61,7 +61,7 @@ def export(
     return path
 
 
-def load_network(model: PathLike = defaults.MODEL) -> "torch.nn.Module":
+def load_network(model: PathLike = defaults.MODEL) -> torch.nn.Module:
     """The network of a bundled model or a model folder, in float32 and in evaluation mode.
 
     It takes pixels that are normalised as `info` says, and gives a logit for each class.

@@ -119,7 +119,7 @@ class Run:
     nodata_share: float
 
     @classmethod
-    def of(cls, record: Record) -> "Run | None":
+    def of(cls, record: Record) -> Run | None:
         stored = record.description.options.get("run")
         return cls(**stored) if stored else None
 

@@ -70,7 +70,7 @@ def regrade(
     return Regraded(**vars(report(record)), regrading=regrading)
 
 
-def _encoder(record: Record, wanted: PathLike | None) -> "Encoder":
+def _encoder(record: Record, wanted: PathLike | None) -> Encoder:
     """Any model's encoder will do, since the classifier is fitted to it."""
     from geoseg.review.features import Encoder  # later rounds need no OpenVINO
 

@@ -75,7 +75,7 @@ class Report(Totals):
     model: str | None
     model_limits: str | None
 
-    def read_buildings(self, layer: str = "buildings") -> "GeoDataFrame":
+    def read_buildings(self, layer: str = "buildings") -> GeoDataFrame:
         """The buildings as they now stand in the record. With footprints, `layer` may be "unmatched"."""
         from geopandas import read_file  # slow to import
 
@@ -83,11 +83,11 @@ class Report(Totals):
             raise InputError(f"{self.buildings}: has no layer '{layer}'")
         return read_file(self.buildings, layer=layer)
 
-    def read_zones(self) -> "GeoDataFrame":
+    def read_zones(self) -> GeoDataFrame:
         """The zones with their own fields and their counts."""
         return self.read_buildings("zones")
 
-    def plot(self, ax: "Axes | None" = None) -> "Axes":
+    def plot(self, ax: Axes | None = None) -> Axes:
         """Draw the buildings by grade over their imagery, in its CRS."""
         from geoseg.reports.plot import plot_record
 

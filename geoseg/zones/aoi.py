@@ -25,7 +25,7 @@ class Aoi:
     frame: Any
 
     @classmethod
-    def of(cls, aoi: AoiLike) -> "Aoi":
+    def of(cls, aoi: AoiLike) -> Aoi:
         """A file of polygons, or west, south, east and north: in degrees, unless a CRS follows."""
         if isinstance(aoi, list | tuple | np.ndarray):
             aoi = ",".join(map(str, aoi))

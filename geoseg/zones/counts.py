@@ -40,7 +40,7 @@ class ZoneCounts:
         scheme: Scheme,
         covered_share: float | None = None,
         class_areas_m2: dict[str, float] | None = None,
-    ) -> "ZoneCounts":
+    ) -> ZoneCounts:
         assessed = sum(counts.values()) - counts.get(NOT_ASSESSED, 0)
         damaged = None
         if any(grade.damaged is not None for grade in scheme.grades):

@@ -39,7 +39,7 @@ class Membership:
     smallest: Array
 
     @classmethod
-    def of(cls, centres: Array, zones: Mapping[str, Array]) -> "Membership":
+    def of(cls, centres: Array, zones: Mapping[str, Array]) -> Membership:
         """`zones` has each zone's parts, in the same pixels as the centres."""
         parts = np.array([part for own in zones.values() for part in own], dtype=object)
         zone_of_part = np.repeat(np.arange(len(zones)), [len(own) for own in zones.values()])

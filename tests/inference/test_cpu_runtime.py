@@ -25,11 +25,11 @@ import geoseg
 geoseg.predict(sys.argv[1], device="cpu")
 events.discard("socket.gethostname")  # on Windows, the module platform asks for it
 print(*(event for event in events if event.startswith(("socket.", "urllib.", "subprocess.", "os.fork"))))
-print(*(name for name in sys.modules if name == "torch" or "telemetry" in name))
+print(*(name for name in sys.modules if name in ("torch", "pandas") or "telemetry" in name))
 """
 
 
-def test_the_cpu_path_has_no_telemetry_and_no_torch(tmp_path):
+def test_the_cpu_path_has_no_telemetry_and_no_slow_imports(tmp_path):
     home = tmp_path / "home"
     home.mkdir()
     # OpenVINO's telemetry keeps quiet by itself where CI is set.

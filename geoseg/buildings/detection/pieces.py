@@ -92,7 +92,7 @@ def _pieces(positions: Array, measures: Array, splitter: Splitter | None, block:
     edges = np.searchsorted(owners[waiting], np.arange(len(outlines) + 1)).tolist()
     pixels = pixel_table(positions[waiting], measures.take(waiting, axis=1).T)
     kept = [pixels[start:stop].copy() if stop > start else None for start, stop in pairwise(edges)]
-    return list(map(Piece, outlines, sums, kept))
+    return list(map(Piece, outlines, sums, kept, strict=True))
 
 
 def _bounds(positions: Array, owners: Array) -> Array:

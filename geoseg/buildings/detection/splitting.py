@@ -21,10 +21,10 @@ class _Runs(NamedTuple):
     starts: Array
     stops: Array
 
-    def where(self, flags: Array) -> "_Runs":
+    def where(self, flags: Array) -> _Runs:
         return _Runs(self.starts[flags], self.stops[flags])
 
-    def shrunk(self, from_corners: bool) -> "_Runs":
+    def shrunk(self, from_corners: bool) -> _Runs:
         inner = _Runs(self.starts + 1, self.stops - 1).where(self.stops - self.starts > 2)
         other_rows = inner if from_corners else self
         for shift in -WIDE, WIDE:
@@ -46,7 +46,7 @@ class Splitter:
     min_core: float
 
     @classmethod
-    def at(cls, pixel_m: float) -> "Splitter":
+    def at(cls, pixel_m: float) -> Splitter:
         return cls(tuple(max(1, round(depth / pixel_m)) for depth in _DEPTHS_M), _MIN_CORE_M2 / pixel_m**2)
 
     def split(self, positions: Array, owners: Array, whole: Array) -> Array:

@@ -27,7 +27,7 @@ class Cells(NamedTuple):
     values: Array
 
     @classmethod
-    def of(cls, box: Box, scores: Sequence[Array], ground: Array, valid: Array) -> "Cells":
+    def of(cls, box: Box, scores: Sequence[Array], ground: Array, valid: Array) -> Cells:
         stored = [
             (np.sqrt(np.clip(row, 0, 1, dtype=np.float32)) * _TOP + 0.5).astype(np.uint8) for row in scores
         ]

@@ -38,7 +38,7 @@ class AnyPool(nn.AdaptiveAvgPool2d):
         if not maps.is_mps:
             return super().forward(maps)
         assert isinstance(self.output_size, tuple)
-        rows, columns = map(_bin_weights, maps.shape[-2:], self.output_size)
+        rows, columns = map(_bin_weights, maps.shape[-2:], self.output_size, strict=True)
         return rows.to(maps).T @ maps @ columns.to(maps)
 
 
