@@ -1,6 +1,7 @@
 """The patches of each training step. They depend only on the seed, the step and the process."""
 
 import math
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -60,7 +61,11 @@ def batch_loader(
         else min(8 if on_gpu else 4, torch.get_num_threads())
     )
     batches = _Batches(pools, recipe, rank)
-    return DataLoader(batches, None, sampler=steps, num_workers=workers, pin_memory=on_gpu)
+    # Other ways to start a worker import the user's script again, which needs a guard against that.
+    start = "fork" if workers and sys.platform == "linux" else None
+    return DataLoader(
+        batches, None, sampler=steps, num_workers=workers, pin_memory=on_gpu, multiprocessing_context=start
+    )
 
 
 class _PoolSampler:

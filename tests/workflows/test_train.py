@@ -44,6 +44,18 @@ def kill(progress):
         os._exit(9)
 geoseg.train("data", "resumed", settings=json.loads(sys.argv[1]), device="cpu", progress=kill)
 """
+UNGUARDED = """
+from pathlib import Path
+from geoseg.data.layouts import find_samples
+from geoseg.training import batches, corpus, recipes
+print("started", flush=True)
+recipe = recipes.Recipe(classes="xbd", crop=64, steps=1, batch_size=1)
+data = corpus.TrainingData(Path("data"), find_samples(Path("data"), None))
+scenes = corpus.load_corpus(data, recipe, None, Path(), lambda *_: None).train
+loader = batches.batch_loader(batches.training_pools(scenes, recipe), recipe, range(20))
+assert loader.num_workers
+print(len(list(loader)))
+"""
 
 
 no_export = pytest.fixture(skip_export)
@@ -93,15 +105,67 @@ def test_a_short_run_validates_on_a_sample_and_scores_the_kept_model_on_all(no_e
 
 def test_a_killed_run_resumes_exactly(no_export):
     write_tiles()
-    assert subprocess.call([sys.executable, "-c", KILLED, json.dumps(TINY)]) == 9
+    settings = TINY | {"reuse": 3}  # so that it stops within a batch's steps
+    assert subprocess.call([sys.executable, "-c", KILLED, json.dumps(settings)]) == 9
     with pytest.raises(geoseg.InputError, match="other data or settings"):
-        geoseg.train("data", "resumed", settings=TINY, seed=1)
+        geoseg.train("data", "resumed", settings=settings, seed=1)
     seen = []
-    geoseg.train("data", "resumed", settings=TINY, device="cpu", progress=seen.append)
-    geoseg.train("data", "whole", settings=TINY, device="cpu")
+    geoseg.train("data", "resumed", settings=settings, device="cpu", progress=seen.append)
+    geoseg.train("data", "whole", settings=settings, device="cpu")
     assert min(progress.done for progress in seen if progress.task.startswith("Training")) == 8
     assert same_weights(weights("resumed"), weights("whole"))
     assert not Path("resumed.geoseg-work").exists()
+
+
+def test_a_reused_batch_is_cut_afresh_for_each_step(no_export, monkeypatch):
+    seen, cut = [], loop.random_crops
+
+    def watched(batch, *others):
+        crops = cut(batch, *others)
+        seen.append((batch["image"].numpy().tobytes(), crops.pixels.numpy().tobytes()))
+        return crops
+
+    monkeypatch.setattr(loop, "random_crops", watched)
+    geoseg.train(write_tiles(), "m", settings=TINY | {"steps": 5, "reuse": 2}, device="cpu")
+    patches, crops = zip(*seen, strict=True)
+    assert [patches.index(each) for each in patches] == [0, 0, 2, 2, 4]
+    assert len(set(crops)) == 5
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere a script needs a guard")
+def test_a_script_with_no_main_guard_can_read_patches_in_workers():
+    write_tiles()
+    Path("script.py").write_text(UNGUARDED)
+    assert subprocess.check_output([sys.executable, "script.py"], text=True).split() == ["started", "20"]
+
+
+def test_a_teacher_teaches_what_the_labels_leave_out(no_export):
+    geoseg.train(write_tiles(), "teacher", settings=TINY | {"steps": 80})
+    classes = village(300, 400)
+    image = write_raster("new.tif", painted(classes))
+    silent = write_raster("silent.tif", np.where(classes == 4, 255, classes).astype(np.uint8))
+    found = {}
+    for name, teacher in ("alone", None), ("taught", "teacher"):
+        geoseg.train(image, name, labels=silent, settings=TINY | {"steps": 60, "teacher": teacher})
+        model = load_model(name)
+        logits = load_network(model)(normalise(torch.from_numpy(painted(classes)[None]) / 255, model))
+        found[name] = (logits[0].argmax(0).numpy()[classes == 4] == 4).mean()
+    assert found["alone"] < 0.1 < 0.8 < found["taught"]
+    assert "Its teacher was trained on" in model.card.training_data
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"teacher": "nowhere"}, "nowhere"),
+        ({"teacher": "damage"}, "must have this run's resolution"),
+        ({"teacher": "damage", "model_gsd": 0.47, "merge": "destroyed-or-not"}, "this run's classes"),
+        ({"teacher": "damage-baseline", "model_gsd": 0.47}, "no head for pairs"),
+    ],
+)
+def test_a_teacher_must_fit_the_run(settings, message):
+    with pytest.raises(geoseg.InputError, match=message):
+        geoseg.train(write_pairs(), "m", classes="xbd", pretrained=False, settings=settings)
 
 
 def test_a_checkpoint_of_version_1_resumes_exactly(no_export, monkeypatch):
