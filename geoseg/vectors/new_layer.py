@@ -34,7 +34,7 @@ def create_layer(database: sqlite3.Connection, layer: str, kind: str, crs: CRS |
     ).fetchall():
         database.execute(f"DELETE FROM {table} WHERE table_name = ?", [layer])
     _stored(database, CRS.from_epsg(4326))  # the standard asks for it
-    srs_id = _stored(database, crs)
+    srs_id = _stored(database, crs and CRS.from_user_input(crs))  # a GeoDataFrame's is pyproj's
     database.execute(
         "INSERT OR REPLACE INTO gpkg_contents (table_name, data_type, identifier, srs_id) "
         "VALUES (?, 'features', ?, ?)",
