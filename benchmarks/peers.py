@@ -132,7 +132,8 @@ def main(given: list[str] | None = None) -> bool:
     if args.device == "cpu":
         capped = theirs / results["geoseg, AVX2"][0]
         targets[f"{0.8 * ratio:g}x when capped to AVX2: {capped:.2f}x"] = capped >= 0.8 * ratio
-    return all(verdict(*target) for target in targets.items())
+    met = [verdict(*target) for target in targets.items()]
+    return all(met)
 
 
 if __name__ == "__main__":
