@@ -59,7 +59,12 @@ def stock(data: Path, network: str, workers: int) -> tuple[float, float]:
     dataset = RasterDataset(data / "images", res=GSD) & Masks(data / "masks", res=GSD)
     sampler = RandomGeoSampler(dataset, CROP, BATCH * STEPS)
     loader = torch.utils.data.DataLoader(
-        dataset, BATCH, sampler=sampler, collate_fn=collate, num_workers=workers
+        dataset,
+        BATCH,
+        sampler=sampler,
+        collate_fn=collate,
+        num_workers=workers,
+        multiprocessing_context="fork" if workers else None,
     )
     task = SemanticSegmentationTask(model="fcn", task="multiclass", num_classes=5, ignore_index=255)
     task.model = build_network(new_architecture(*NETWORKS[network], {})).to(memory_format=torch.channels_last)
