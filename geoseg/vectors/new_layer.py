@@ -14,6 +14,10 @@ _NOTES = "gpkg_ogr_contents", "gpkg_data_columns", "gpkg_metadata_reference"
 
 def create_layer(database: sqlite3.Connection, layer: str, kind: str, crs: CRS | None) -> None:
     """Within the caller's transaction. `layer` is a name of geoseg's own, which needs no quotes."""
+    if database.execute("PRAGMA application_id").fetchone() == (0,):
+        database.execute(f"PRAGMA application_id = {int.from_bytes(b'GPKG')}")
+        # Version 1.2, like all of geoseg's GeoPackages.
+        database.execute("PRAGMA user_version = 10200")
     index = f"rtree_{layer}_geom"
     sides = ", ".join(f"ST_{side}(NEW.geom)" for side in ("MinX", "MaxX", "MinY", "MaxY"))
     script = Path(__file__).with_suffix(".sql").read_text(encoding="utf-8")
@@ -24,7 +28,6 @@ def create_layer(database: sqlite3.Connection, layer: str, kind: str, crs: CRS |
                 index=index,
                 kind=kind,
                 has_shape="(NEW.geom NOT NULL AND NOT ST_IsEmpty(NEW.geom))",
-                had_shape="(OLD.geom NOT NULL AND NOT ST_IsEmpty(OLD.geom))",
                 enter=f"INSERT OR REPLACE INTO {index} VALUES (NEW.fid, {sides})",
                 remove=f"DELETE FROM {index} WHERE id = OLD.fid",
             )

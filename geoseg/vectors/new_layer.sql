@@ -1,7 +1,4 @@
--- An empty layer with a spatial index, as GeoPackage 1.4 lays it out. It replaces any layer of that name.
-PRAGMA application_id = 0x47504B47;
-PRAGMA user_version = 10400;
-
+-- An empty layer with a spatial index, as GeoPackage 1.2 lays it out. It replaces any layer of that name.
 CREATE TABLE IF NOT EXISTS gpkg_spatial_ref_sys (
     srs_name TEXT NOT NULL, srs_id INTEGER NOT NULL PRIMARY KEY, organization TEXT NOT NULL,
     organization_coordsys_id INTEGER NOT NULL, definition TEXT NOT NULL, description TEXT);
@@ -32,13 +29,11 @@ VALUES ('{layer}', 'geom', 'gpkg_rtree_index', 'http://www.geopackage.org/spec12
 
 CREATE TRIGGER {index}_insert AFTER INSERT ON {layer} WHEN {has_shape} BEGIN {enter}; END;
 CREATE TRIGGER {index}_delete AFTER DELETE ON {layer} BEGIN {remove}; END;
+CREATE TRIGGER {index}_update1 AFTER UPDATE OF geom ON {layer}
+WHEN OLD.fid = NEW.fid AND {has_shape} BEGIN {enter}; END;
 CREATE TRIGGER {index}_update2 AFTER UPDATE OF geom ON {layer}
 WHEN OLD.fid = NEW.fid AND NOT {has_shape} BEGIN {remove}; END;
+CREATE TRIGGER {index}_update3 AFTER UPDATE ON {layer}
+WHEN OLD.fid != NEW.fid AND {has_shape} BEGIN {remove}; {enter}; END;
 CREATE TRIGGER {index}_update4 AFTER UPDATE ON {layer}
 WHEN OLD.fid != NEW.fid AND NOT {has_shape} BEGIN DELETE FROM {index} WHERE id IN (OLD.fid, NEW.fid); END;
-CREATE TRIGGER {index}_update5 AFTER UPDATE ON {layer}
-WHEN OLD.fid != NEW.fid AND {has_shape} BEGIN {remove}; {enter}; END;
-CREATE TRIGGER {index}_update6 AFTER UPDATE OF geom ON {layer}
-WHEN OLD.fid = NEW.fid AND {has_shape} AND {had_shape} BEGIN {remove}; {enter}; END;
-CREATE TRIGGER {index}_update7 AFTER UPDATE OF geom ON {layer}
-WHEN OLD.fid = NEW.fid AND {has_shape} AND NOT {had_shape} BEGIN {enter}; END;

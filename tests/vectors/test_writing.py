@@ -60,6 +60,15 @@ def test_a_layer_that_gdal_wrote_is_replaced_whole():
     assert geopandas.read_file(PATH, bbox=(9, 0, 99, 9)).empty
 
 
+@pytest.mark.parametrize(("version", "stated"), [(None, 10200), ("1.2", 10200), ("1.4", 10400)])
+def test_a_file_keeps_its_version(version, stated):
+    if version:
+        geopandas.GeoDataFrame(geometry=BOXES, crs=4326).to_file(PATH, layer="other", VERSION=version)
+    write(CRS.from_epsg(32616))
+    with closing(sqlite3.connect(PATH)) as database:
+        assert database.execute("PRAGMA user_version").fetchone() == (stated,)
+
+
 def test_the_index_follows_edits():
     write(CRS.from_epsg(32616))
     geopandas.GeoDataFrame({"n": [3]}, geometry=[shapely.box(50, 0, 55, 5)], crs=32616).to_file(
