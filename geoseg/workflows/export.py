@@ -1,5 +1,8 @@
 """A model for other programs: as one ONNX file, a folder that is calibrated for int8, or a torch module."""
 
+# Users inspect these signatures, which name types that are slow to import.
+from __future__ import annotations
+
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 

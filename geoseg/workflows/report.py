@@ -1,5 +1,8 @@
 """`report`: count a record as it now stands, and write its exports and its page."""
 
+# Users inspect these signatures, which name types that are slow to import.
+from __future__ import annotations
+
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
