@@ -78,7 +78,7 @@ def write_results(
 
 
 def _card(run: TrainingRun, kept: Validation, data: Path, initial: Model | None) -> Card:
-    """A model keeps the limits, the credits and the licence of those that it learned from."""
+    """A model keeps its start's limits, and the credits and the licence of its start and its teacher."""
     corpus, counts, parent = run.corpus, confusion_of(kept), initial.card if initial else Card()
     ious = {f"IoU {name}": iou for name, iou in zip(corpus.scheme.names, counts.class_ious(), strict=True)}
     validated = (

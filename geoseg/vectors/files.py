@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-type VectorLike = PathLike | "GeoDataFrame" | "GeoSeries"
+type VectorLike = PathLike | GeoDataFrame | GeoSeries
 
 # Those that tell a vector file from a raster or a table. Others, such as .csv.gz, are read too.
 VECTOR_SUFFIXES = (

@@ -16,8 +16,15 @@ from rasterio.crs import CRS
 from geoseg.arrays import Array
 from geoseg.errors import InputError, OutputError
 
-SQL_TYPES = {"int": "INTEGER", "float": "REAL", "str": "TEXT", "bool": "BOOLEAN"}
-SQL_TYPES |= {"bytes": "BLOB", "date": "DATE", "datetime": "DATETIME"}
+SQL_TYPES = {
+    "int": "INTEGER",
+    "float": "REAL",
+    "str": "TEXT",
+    "bool": "BOOLEAN",
+    "bytes": "BLOB",
+    "date": "DATE",
+    "datetime": "DATETIME",
+}
 _HEADER, _ENVELOPE = struct.Struct("<2sBBi"), struct.Struct("<4d")
 # A header's flags: little-endian, and with an envelope or empty.
 _BOUNDED, _EMPTY = 0b00011, 0b10001

@@ -1,4 +1,4 @@
-"""Starting a layer of a GeoPackage in SQL, since importing pyogrio would add a third to a short run."""
+"""Starting a layer of a GeoPackage in SQL, since pyogrio is slow to import."""
 
 import sqlite3
 from pathlib import Path
